@@ -1,0 +1,242 @@
+//! Describing a pool before it exists.
+
+use std::any::Any;
+use std::time::Duration;
+use std::{fmt, io};
+
+use crate::config_error::Problem;
+use crate::hooks::Hooks;
+use crate::limits::Limits;
+use crate::pool::{Factory, Pool};
+use crate::sync::{thread, Arc};
+use crate::{
+    Admission, ConfigError, QueueOrder, RejectionPolicy, Settings, Stats, ThreadPool, WorkerThread,
+};
+
+/// Describes a [`ThreadPool`]. Nothing is checked until [`build`](Self::build).
+///
+/// No hook runs under a lock of the pool's, so a hook may use the pool. A panic in a hook is
+/// reported by the process's panic hook and goes no further.
+///
+/// ```
+/// use std::time::Duration;
+/// use eager_pool::{Admission, ThreadPool};
+///
+/// let pool = ThreadPool::builder()
+///     .name("rpc")
+///     .admission(Admission::Eager)
+///     .core_threads(4)
+///     .max_threads(64)
+///     .keep_alive(Duration::from_secs(30))
+///     .queue_capacity(500)
+///     .on_reject(|stats| eprintln!("the rpc pool is full: {stats}"))
+///     .build()?;
+/// assert_eq!(pool.stats().max_threads, 64);
+/// # Ok::<(), eager_pool::ConfigError>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    pub(crate) name: String,
+    pub(crate) admission: Admission,
+    pub(crate) queue_order: QueueOrder,
+    pub(crate) settings: Settings,
+    pub(crate) prestart: bool,
+    pub(crate) stack_size: Option<usize>,
+    pub(crate) factory: Option<Factory>,
+    pub(crate) hooks: Hooks,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Builder {
+    /// A builder with every default. [`ThreadPool::builder`] is the same.
+    pub fn new() -> Self {
+        Self {
+            name: "eager-pool".to_owned(),
+            admission: Admission::default(),
+            queue_order: QueueOrder::default(),
+            settings: Settings::new(),
+            prestart: false,
+            stack_size: None,
+            factory: None,
+            hooks: Hooks::default(),
+        }
+    }
+
+    /// Names the pool, for errors and for its threads: `name-0`, `name-1` and so on. The default is
+    /// `eager-pool`.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Chooses between growing first and queueing first. The default is [`Admission::Eager`].
+    pub fn admission(self, admission: Admission) -> Self {
+        Self { admission, ..self }
+    }
+
+    /// Sets the number of threads that the pool keeps when idle, which may be 0. Below it, each
+    /// task starts a thread.
+    ///
+    /// The default is the number of CPUs, or max if that is lower. In standard order with an
+    /// unbounded queue, the default is max if that is set.
+    pub fn core_threads(self, threads: usize) -> Self {
+        self.settings(Settings::new().core_threads(threads))
+    }
+
+    /// Sets the most threads that the pool may have, from 1 to [`MAX_THREADS`](crate::MAX_THREADS).
+    ///
+    /// The default is 256, or core if that is higher. In standard order with an unbounded queue,
+    /// the default is core.
+    pub fn max_threads(self, threads: usize) -> Self {
+        self.settings(Settings::new().max_threads(threads))
+    }
+
+    /// Sets core and max at once, for a pool of fixed size.
+    pub fn threads(self, threads: usize) -> Self {
+        self.core_threads(threads).max_threads(threads)
+    }
+
+    /// Sets how long a thread above core stays idle before it exits. The default is 60 seconds, and
+    /// [`Duration::MAX`] means for ever.
+    pub fn keep_alive(self, keep_alive: Duration) -> Self {
+        self.settings(Settings::new().keep_alive(keep_alive))
+    }
+
+    /// Lets the keep-alive apply to core threads too, so that an idle pool has none. The default
+    /// is false.
+    pub fn core_threads_time_out(self, time_out: bool) -> Self {
+        self.settings(Settings::new().core_threads_time_out(time_out))
+    }
+
+    /// Starts the core threads in `build`, and not as tasks arrive. The default is false.
+    pub fn prestart(self, prestart: bool) -> Self {
+        Self { prestart, ..self }
+    }
+
+    /// Sets how many tasks may wait for a worker. The default is 1,024, and 0 is direct hand-off.
+    /// Memory follows use, so a large capacity costs nothing until it fills.
+    pub fn queue_capacity(self, capacity: usize) -> Self {
+        self.settings(Settings::new().queue_capacity(capacity))
+    }
+
+    /// Lets any number of tasks wait, so that the pool is never full.
+    pub fn unbounded_queue(self) -> Self {
+        self.settings(Settings::new().unbounded_queue())
+    }
+
+    /// Chooses the order in which queued tasks start. The default is [`QueueOrder::Fifo`].
+    pub fn queue_order(self, queue_order: QueueOrder) -> Self {
+        Self { queue_order, ..self }
+    }
+
+    /// Sets what happens to a task that finds the pool full. The default is
+    /// [`RejectionPolicy::Abort`].
+    pub fn rejection_policy(self, policy: RejectionPolicy) -> Self {
+        self.settings(Settings::new().rejection_policy(policy))
+    }
+
+    /// Applies everything that `settings` holds, over what was set before.
+    pub fn settings(self, settings: Settings) -> Self {
+        Self { settings: settings.or(self.settings), ..self }
+    }
+
+    /// Sets the threads' stack size in bytes. The default is the standard library's.
+    pub fn stack_size(self, bytes: usize) -> Self {
+        Self { stack_size: Some(bytes), ..self }
+    }
+
+    /// Takes over the starting of threads. `factory` starts one that calls [`WorkerThread::run`],
+    /// and returns its handle. An error or a panic counts as a thread that the OS refused.
+    pub fn thread_factory<F>(self, factory: F) -> Self
+    where
+        F: Fn(WorkerThread) -> io::Result<thread::JoinHandle<()>> + Send + Sync + 'static,
+    {
+        Self { factory: Some(Arc::new(factory)), ..self }
+    }
+
+    /// Runs `hook` on each new worker before its first task.
+    ///
+    /// If it panics, the worker exits without a task and counts in [`Stats::spawn_failures`]. If no
+    /// worker is left, the waiting tasks are discarded.
+    pub fn on_thread_start(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        self.hooks.on_thread_start = Some(Arc::new(hook));
+        self
+    }
+
+    /// Runs `hook` on each worker that started, after it has left [`Stats::pool_size`].
+    pub fn on_thread_stop(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        self.hooks.on_thread_stop = Some(Arc::new(hook));
+        self
+    }
+
+    /// Runs `hook` once, after the last task and the last `on_thread_stop`, and before the pool
+    /// counts as terminated.
+    pub fn on_terminated(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        self.hooks.on_terminated = Some(Arc::new(hook));
+        self
+    }
+
+    /// Runs `hook` before each task, on the task's thread. The task runs even if `hook` panics.
+    pub fn before_task(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        self.hooks.before_task = Some(Arc::new(hook));
+        self
+    }
+
+    /// Runs `hook` after each task, panicked or not, before its result can be seen.
+    pub fn after_task(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        self.hooks.after_task = Some(Arc::new(hook));
+        self
+    }
+
+    /// Shows `hook` the payload of each task that panics. The task's handle, if any, still gets it.
+    pub fn on_panic(mut self, hook: impl Fn(&(dyn Any + Send)) + Send + Sync + 'static) -> Self {
+        self.hooks.on_panic = Some(Arc::new(hook));
+        self
+    }
+
+    /// Runs `hook` on the submitter, once for each task that finds the pool full, whatever becomes
+    /// of the task. It sees the pool as the task found it.
+    pub fn on_reject(mut self, hook: impl Fn(&Stats) + Send + Sync + 'static) -> Self {
+        self.hooks.on_reject = Some(Arc::new(hook));
+        self
+    }
+
+    /// Makes the pool.
+    ///
+    /// # Errors
+    ///
+    /// If max is 0, below core or above [`MAX_THREADS`](crate::MAX_THREADS); if max can never be
+    /// reached, in standard order with an unbounded queue; if the name has a NUL character; or if a
+    /// thread to prestart is refused.
+    pub fn build(self) -> Result<ThreadPool, ConfigError> {
+        if self.name.contains('\0') {
+            return Err(Problem::NulInName(self.name).into());
+        }
+        let limits = Limits::new(self.admission, &self.settings, num_cpus::get())?;
+        let prestart = self.prestart;
+        let owner = ThreadPool::new(Pool::new(self, limits));
+        if prestart {
+            owner
+                .pool
+                .prestart()
+                .map_err(|source| Problem::Prestart { core: limits.core, source })?;
+        }
+        Ok(owner)
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("name", &self.name)
+            .field("admission", &self.admission)
+            .field("queue_order", &self.queue_order)
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,80 @@
+//! Why settings were refused.
+
+use std::error::Error;
+use std::{fmt, io};
+
+use crate::MAX_THREADS;
+
+/// Settings that a pool can't run with. The message names the setting, its value and the way out.
+///
+/// ```
+/// use eager_pool::ThreadPool;
+///
+/// let error = ThreadPool::builder().core_threads(8).max_threads(4).build().unwrap_err();
+/// assert_eq!(
+///     error.to_string(),
+///     "core_threads is 8, above max_threads of 4: lower core_threads or raise max_threads",
+/// );
+/// ```
+#[derive(Debug)]
+pub struct ConfigError(Problem);
+
+#[derive(Debug)]
+pub(crate) enum Problem {
+    ZeroMax,
+    TooManyThreads { setting: &'static str, threads: usize },
+    CoreAboveMax { core: usize, max: usize },
+    UnreachableMax { core: usize, max: usize },
+    NulInName(String),
+    Prestart { core: usize, source: io::Error },
+}
+
+impl From<Problem> for ConfigError {
+    fn from(problem: Problem) -> Self {
+        Self(problem)
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Problem::ZeroMax => {
+                write!(f, "max_threads is 0, so no task could run: set it to at least 1")
+            }
+            Problem::TooManyThreads { setting, threads } => {
+                write!(
+                    f,
+                    "{setting} is {threads}, above the limit: set it to at most {MAX_THREADS}"
+                )
+            }
+            Problem::CoreAboveMax { core, max } => write!(
+                f,
+                "core_threads is {core}, above max_threads of {max}: \
+                 lower core_threads or raise max_threads"
+            ),
+            Problem::UnreachableMax { core, max } => write!(
+                f,
+                "max_threads of {max} can never be reached, since a standard pool grows past \
+                 core_threads of {core} only when its queue is full and this queue is unbounded: \
+                 set a queue_capacity, use Admission::Eager, or make the two equal"
+            ),
+            Problem::NulInName(name) => {
+                write!(f, "name {name:?} has a NUL character, which no thread name can: remove it")
+            }
+            Problem::Prestart { core, source } => write!(
+                f,
+                "prestart could not start core_threads of {core} ({source}): \
+                 lower core_threads or stack_size, or turn prestart off"
+            ),
+        }
+    }
+}
+
+impl Error for ConfigError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        match &self.0 {
+            Problem::Prestart { source, .. } => Some(source),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! A thread pool for blocking work, with exact admission and no lost task.
+//!
+//! ```
+//! use eager_pool::{Admission, RejectionPolicy, Settings, ThreadPool};
+//! # fn send_coupon(_: u32) {}
+//!
+//! let pool = ThreadPool::builder()
+//!     .name("coupons")
+//!     .admission(Admission::Eager)
+//!     .core_threads(8)
+//!     .max_threads(32)
+//!     .queue_capacity(1_000)
+//!     .rejection_policy(RejectionPolicy::Block)
+//!     .build()?;
+//!
+//! pool.execute(|| send_coupon(7))?; // fire and forget
+//! let answer = pool.submit(|| 6 * 7)?.join()?; // or `.await`, on any runtime
+//! assert_eq!(answer, 42);
+//! pool.reconfigure(Settings::new().core_threads(64).max_threads(64))?;
+//! println!("{}", pool.stats());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Where a task goes
+//!
+//! A task takes the first step that applies. The two [`Admission`] orders differ only in step 3.
+//!
+//! | | Standard | Eager |
+//! |---|---|---|
+//! | 1 | below core: start a worker for it | the same |
+//! | 2 | a free worker takes it | the same |
+//! | 3 | queue it if there is room | queue it if there is room **and the pool is at max** |
+//! | 4 | below max: start a worker for it | the same |
+//! | 5 | ask the [`RejectionPolicy`] | the same |
+//!
+//! This is exact: however many threads submit at once, the outcome is that of some one-at-a-time
+//! order. Workers above core exit after the [keep-alive](Builder::keep_alive).
+//!
+//! # What becomes of it
+//!
+//! Every task meets exactly one fate, and [`Stats`] counts each:
+//!
+//! - It runs once. A panic goes to its [`JoinHandle`] and never kills a worker.
+//! - It comes back to its caller inside a [`Rejected`].
+//! - It is handed over as a [`Task`], to a custom policy or from [`Handle::shutdown_now`].
+//! - It is dropped unrun, and its handle gives a [`JoinError`] that says why.
+//!
+//! Dropping the [`ThreadPool`] finishes every accepted task first.
+
+#![deny(unsafe_code, unsafe_op_in_unsafe_fn)]
+
+pub mod queue;
+
+mod builder;
+mod config_error;
+mod context;
+mod handle;
+mod hooks;
+mod join;
+mod join_error;
+mod limits;
+mod owner;
+mod policy;
+mod pool;
+mod rejected;
+mod settings;
+mod stats;
+mod submit;
+mod sync;
+mod task;
+
+pub use crate::builder::Builder;
+pub use crate::config_error::ConfigError;
+pub use crate::context::cancellation_requested;
+pub use crate::handle::Handle;
+pub use crate::join::JoinHandle;
+pub use crate::join_error::JoinError;
+pub use crate::owner::ThreadPool;
+pub use crate::policy::{CustomPolicy, RejectionPolicy};
+pub use crate::pool::{Admission, WorkerThread, MAX_THREADS};
+pub use crate::queue::QueueOrder;
+pub use crate::rejected::{RejectReason, Rejected};
+pub use crate::settings::Settings;
+pub use crate::stats::Stats;
+pub use crate::submit::TaskBuilder;
+pub use crate::task::Task;

@@ -1,0 +1,92 @@
+//! The value whose life is the pool's.
+
+use std::fmt;
+use std::ops::Deref;
+use std::time::Duration;
+
+use crate::pool::Pool;
+use crate::sync::Arc;
+use crate::{context, Builder, Handle};
+
+/// A pool of threads for blocking work. It dereferences to its [`Handle`], which has the methods.
+///
+/// Dropping it shuts the pool down, finishes every accepted task and joins the threads, so returning
+/// from `main` loses nothing. Dropped by one of its own tasks or hooks, it shuts down without
+/// waiting. Dropped during a panic, it also raises
+/// [`cancellation_requested`](crate::cancellation_requested).
+///
+/// ```
+/// use std::sync::mpsc;
+/// use eager_pool::ThreadPool;
+///
+/// let (done, results) = mpsc::channel();
+/// let pool = ThreadPool::builder().max_threads(4).build()?;
+/// for n in 0..100 {
+///     let done = done.clone();
+///     pool.execute(move || done.send(n).unwrap())?;
+/// }
+/// drop(pool);
+/// assert_eq!(results.try_iter().count(), 100);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct ThreadPool {
+    handle: Handle,
+    wait_on_drop: bool,
+}
+
+impl ThreadPool {
+    pub(crate) fn new(pool: Arc<Pool>) -> Self {
+        Self { handle: Handle { pool }, wait_on_drop: true }
+    }
+
+    /// Starts describing a pool.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    /// The pool's handle. Clone it to use the pool from other threads, or from its own tasks.
+    pub fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    /// Shuts down and drains for at most `timeout`. True if every task finished, in which case the
+    /// threads are joined too.
+    ///
+    /// Otherwise it cancels what is left, as [`shutdown_now`](Handle::shutdown_now) does, and
+    /// returns without waiting for the tasks that are still running.
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> bool {
+        self.shutdown();
+        self.wait_on_drop = false;
+        if self.wait_terminated_timeout(timeout) {
+            self.wait_on_drop = true;
+        } else {
+            self.shutdown_now();
+        }
+        self.wait_on_drop
+    }
+}
+
+impl Deref for ThreadPool {
+    type Target = Handle;
+
+    fn deref(&self) -> &Handle {
+        &self.handle
+    }
+}
+
+impl Drop for ThreadPool {
+    fn drop(&mut self) {
+        let pool = &self.handle.pool;
+        pool.disown(std::thread::panicking());
+        if self.wait_on_drop && !context::is_inside(pool) && !context::is_home(pool) {
+            self.wait_terminated();
+            pool.join_threads();
+        }
+    }
+}
+
+impl fmt::Debug for ThreadPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ThreadPool").field(&self.handle).finish()
+    }
+}

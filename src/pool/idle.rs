@@ -1,0 +1,145 @@
+//! Idle workers, and how one is called to a task.
+//!
+//! The rule, kept under the intake lock: while a task is untaken and a worker is parked, some worker
+//! is *looking*, which means spinning or called. A submitter calls one only if none is looking, and a
+//! worker that takes a task does the same for the tasks behind it. So a busy pool makes no system call.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use super::{Locked, Pool};
+use crate::sync::{self, Arc, AtomicBool, Ordering, Spinner, Unparker};
+
+/// Where one worker sleeps.
+pub(super) struct Seat {
+    /// Changed only under the intake lock, so Relaxed is enough: the sleeper reads it without the
+    /// lock just to see whether the lock is worth taking.
+    called: AtomicBool,
+    unparker: Unparker,
+}
+
+impl Seat {
+    pub(super) fn new() -> Arc<Self> {
+        Arc::new(Self { called: AtomicBool::new(false), unparker: Unparker::current() })
+    }
+
+    fn is_called(&self) -> bool {
+        self.called.load(Ordering::Relaxed)
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Spinning {
+    #[default]
+    Nobody,
+    Waiting,
+    Rung,
+}
+
+#[derive(Default)]
+pub(super) struct Idlers {
+    /// The most recently idle is last, and is called first, so that the others can expire.
+    parked: VecDeque<Arc<Seat>>,
+    /// Workers that have been called and are not back at the intake yet.
+    called: usize,
+    /// At most one worker spins.
+    spinning: Spinning,
+}
+
+/// A wake-up that was decided under the lock, to be delivered after it.
+#[must_use]
+pub(super) enum Call {
+    Ring,
+    Unpark(Arc<Seat>),
+}
+
+impl Idlers {
+    /// Sees to it that a worker is looking, if any is idle.
+    #[inline]
+    pub(super) fn call_one(&mut self) -> Option<Call> {
+        match self.spinning {
+            Spinning::Waiting => {
+                self.spinning = Spinning::Rung;
+                Some(Call::Ring)
+            }
+            Spinning::Nobody if self.called == 0 => self.call_parked(),
+            _ => None,
+        }
+    }
+
+    /// Makes every parked worker think again about whether to stay, and for how long.
+    pub(super) fn call_all(&mut self) -> Vec<Call> {
+        std::iter::from_fn(|| self.call_parked()).collect()
+    }
+
+    #[inline]
+    fn call_parked(&mut self) -> Option<Call> {
+        let seat = self.parked.pop_back()?;
+        seat.called.store(true, Ordering::Relaxed);
+        self.called += 1;
+        Some(Call::Unpark(seat))
+    }
+
+    pub(super) fn may_spin(&self) -> bool {
+        self.spinning == Spinning::Nobody
+    }
+}
+
+impl Pool {
+    /// Unlocks, having made sure that a worker will come for the tasks in the queue.
+    #[inline]
+    pub(super) fn call_worker(&self, mut intake: Locked<'_>) {
+        let call = intake.idlers.call_one();
+        drop(intake);
+        if let Some(call) = call {
+            self.deliver(call);
+        }
+    }
+
+    pub(super) fn deliver(&self, call: Call) {
+        match call {
+            // Relaxed: the spinner reads the queue under the lock, whatever it sees here.
+            Call::Ring => self.doorbell.store(true, Ordering::Relaxed),
+            Call::Unpark(seat) => seat.unparker.unpark(),
+        }
+    }
+
+    /// Spins, unlocked, until the doorbell rings or `spinner` gives up.
+    pub(super) fn spin<'p>(&'p self, mut intake: Locked<'p>, spinner: &mut Spinner) -> Locked<'p> {
+        intake.idlers.spinning = Spinning::Waiting;
+        self.doorbell.store(false, Ordering::Relaxed);
+        drop(intake);
+        spinner.spin(|| self.doorbell.load(Ordering::Relaxed));
+        let mut intake = self.lock();
+        intake.idlers.spinning = Spinning::Nobody;
+        intake
+    }
+
+    /// Sleeps, unlocked, until `seat` is called or `deadline` passes.
+    pub(super) fn park<'p>(
+        &'p self,
+        mut intake: Locked<'p>,
+        seat: &Arc<Seat>,
+        deadline: Option<Instant>,
+    ) -> Locked<'p> {
+        seat.called.store(false, Ordering::Relaxed);
+        intake.idlers.parked.push_back(seat.clone());
+        drop(intake);
+        loop {
+            sync::park(deadline);
+            if seat.is_called() || deadline.is_some_and(|deadline| sync::now() >= deadline) {
+                break;
+            }
+        }
+        let mut intake = self.lock();
+        let idlers = &mut intake.idlers;
+        // Asked again under the lock, since a call may have come just as the time ran out.
+        if seat.is_called() {
+            idlers.called -= 1;
+        } else if let Some(index) = idlers.parked.iter().position(|other| Arc::ptr_eq(other, seat))
+        {
+            idlers.parked.remove(index);
+        }
+        intake
+    }
+}

@@ -1,0 +1,85 @@
+//! Changes to the pool as a whole: prestarting, reconfiguring and shutting down.
+
+use std::{io, mem};
+
+use super::{crew, Admission, Pool, RunState};
+use crate::sync::Arc;
+use crate::task::{Fate, Origin, Task};
+use crate::{ConfigError, Settings};
+
+impl Pool {
+    pub(crate) fn prestart(self: &Arc<Self>) -> io::Result<()> {
+        let mut intake = self.lock();
+        let births = (0..intake.limits.core).map(|_| self.reserve_worker(&mut intake)).collect();
+        drop(intake);
+        self.spawn_all(births)
+    }
+
+    pub(crate) fn reconfigure(self: &Arc<Self>, mut settings: Settings) -> Result<(), ConfigError> {
+        let mut intake = self.lock();
+        let limits = intake.limits.changed_by(&settings)?;
+        let old = mem::replace(&mut intake.limits, limits);
+        intake.queue.set_capacity(limits.capacity);
+        if let Some(policy) = &mut settings.rejection_policy {
+            // The old policy leaves with `settings`, after the lock.
+            mem::swap(policy, &mut intake.policy);
+        }
+        let calls = (!limits.expires_like(&old)).then(|| intake.idlers.call_all());
+
+        // Reserved in the same step, so that an eager pool is never seen to queue below its max.
+        let census = self.census(&mut intake);
+        let target = match limits.admission {
+            Admission::Standard => limits.core,
+            Admission::Eager => limits.max,
+        };
+        let wanted = target.saturating_sub(census.pool_size).min(census.queued());
+        let births = (0..wanted).map(|_| self.reserve_worker(&mut intake)).collect();
+        self.settle(intake);
+
+        for call in calls.into_iter().flatten() {
+            self.deliver(call);
+        }
+        // The settings stand even if a thread is refused: that is counted, and the backlog has the
+        // workers that it had before.
+        let _ = self.spawn_all(births);
+        Ok(())
+    }
+
+    pub(crate) fn shutdown(self: &Arc<Self>) {
+        let intake = self.lock();
+        self.ctl.advance(RunState::Draining);
+        self.settle(intake);
+    }
+
+    pub(crate) fn shutdown_now(self: &Arc<Self>) -> Vec<Task> {
+        let mut intake = self.lock();
+        self.ctl.advance(RunState::Stopped);
+        let (handed_back, told): (Vec<_>, Vec<_>) = self
+            .withdraw_all(&mut intake)
+            .into_iter()
+            .partition(|job| job.origin() == Origin::Execute);
+        self.ctl.set_cancelling();
+        intake.counters.fates.cancelled += handed_back.len() as u64;
+        self.abandon(intake, told, Fate::Cancelled);
+        handed_back.into_iter().map(Task::new).collect()
+    }
+
+    /// Shuts down because the `ThreadPool` is gone, which later refusals will say.
+    pub(crate) fn disown(self: &Arc<Self>, cancel: bool) {
+        let mut intake = self.lock();
+        intake.owner_dropped = true;
+        self.ctl.advance(RunState::Draining);
+        if cancel {
+            self.ctl.set_cancelling();
+        }
+        self.settle(intake);
+    }
+
+    /// Waits for the threads of a terminated pool to end, thread-local destructors and all.
+    pub(crate) fn join_threads(&self) {
+        let last = self.lock().crew.last_to_leave.take();
+        if let Some(thread) = last {
+            crew::join(thread);
+        }
+    }
+}

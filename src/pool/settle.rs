@@ -1,0 +1,76 @@
+//! The one place that works out who must be woken after a change.
+//!
+//! It looks at the state and not at what changed, so a change can't forget one of its consequences.
+//! Only the two commonest changes skip it: accepting a task, and finishing one that nobody watches.
+
+use std::task::Waker;
+
+use super::outlet::{has_tasks, Outlet};
+use super::{Intake, Locked, Pool, RunState, Until};
+use crate::context::{self, Role};
+use crate::hooks::{contain, fire};
+use crate::sync::Arc;
+
+impl Pool {
+    /// Unlocks, and wakes every worker and waiter that the present state calls for.
+    pub(super) fn settle(self: &Arc<Self>, mut intake: Locked<'_>) {
+        let mut outlet = self.outlet.lock();
+        // Under the outlet lock, so that no worker takes a task on the strength of the old max.
+        self.ctl.set_over_max(intake.crew.ready > intake.limits.max);
+        let ctl = self.ctl();
+        let all = (ctl.is_shut_down() || ctl.is_over_max()).then(|| intake.idlers.call_all());
+        let one = if has_tasks(&intake, &outlet) { intake.idlers.call_one() } else { None };
+        let woken = self.release_waiters(&mut intake, &mut outlet);
+        drop(outlet);
+        let is_last = intake.errands == 0 && intake.crew.leaving == 0 && self.ctl.begin_tidying();
+        drop(intake);
+
+        for call in all.into_iter().flatten().chain(one) {
+            self.deliver(call);
+        }
+        for waker in woken {
+            contain(|| waker.wake());
+        }
+        if is_last {
+            self.terminate();
+        }
+    }
+
+    fn release_waiters(&self, intake: &mut Intake, outlet: &mut Outlet) -> Vec<Waker> {
+        let mut woken = Vec::new();
+        outlet.watch = None;
+        if intake.waiters.is_empty() {
+            return woken;
+        }
+        let ctl = self.ctl();
+        let census = self.held_census(intake, outlet);
+        let all_if = |holds: bool| if holds { usize::MAX } else { 0 };
+        let room = census.room(intake.limits.capacity).max(all_if(ctl.is_shut_down()));
+        let idle = census.unfinished == 0 && outlet.publishing == 0 && intake.errands == 0;
+        let terminated = ctl.has_reached(RunState::Terminated);
+
+        let waiters = &mut intake.waiters;
+        let spawns_ended = Until::SpawnsEnded(intake.crew.spawns_ended);
+        waiters.release(Until::SpawnsEnded(0), spawns_ended, usize::MAX, &mut woken);
+        waiters.release(Until::Room, Until::Room, room, &mut woken);
+        waiters.release(Until::Idle, Until::Idle, all_if(idle), &mut woken);
+        waiters.release(Until::Terminated, Until::Terminated, all_if(terminated), &mut woken);
+
+        if waiters.any(Until::Room) {
+            outlet.watch = Some(outlet.finished + 1);
+        } else if waiters.any(Until::Idle) {
+            outlet.watch = Some(intake.admitted);
+        }
+        woken
+    }
+
+    #[cold]
+    fn terminate(self: &Arc<Self>) {
+        let role = context::enter(self, Role::Helper);
+        fire(&self.hooks.on_terminated);
+        drop(role);
+        let intake = self.lock();
+        self.ctl.advance(RunState::Terminated);
+        self.settle(intake);
+    }
+}

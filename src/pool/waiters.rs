@@ -1,0 +1,143 @@
+//! Threads and futures that wait for something to become true of the pool.
+//!
+//! A waiter doesn't test its condition and then sleep. It joins the list and calls
+//! [`Pool::settle`], which does the test under both locks and wakes whoever it is true for, the
+//! newcomer included. So there is no gap for a wake-up to fall into.
+
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
+use std::future::Future;
+use std::mem;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use super::Pool;
+use crate::hooks::contain;
+use crate::sync::{self, Arc};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Until {
+    /// The pool could take another task, or is shut down.
+    Room,
+    Idle,
+    Terminated,
+    /// The factory has answered this many times.
+    SpawnsEnded(u64),
+}
+
+/// Wakers by what they wait for, and then by how long they have waited.
+#[derive(Default)]
+pub(super) struct Waiters {
+    wakers: BTreeMap<(Until, u64), Waker>,
+    next_place: u64,
+}
+
+impl Waiters {
+    pub(super) fn is_empty(&self) -> bool {
+        self.wakers.is_empty()
+    }
+
+    pub(super) fn any(&self, until: Until) -> bool {
+        self.wakers.range((until, 0)..=(until, u64::MAX)).next().is_some()
+    }
+
+    /// Ends the first `count` waits for anything from `first` to `last`.
+    pub(super) fn release(
+        &mut self,
+        first: Until,
+        last: Until,
+        count: usize,
+        woken: &mut Vec<Waker>,
+    ) {
+        for _ in 0..count {
+            let Some((&key, _)) = self.wakers.range((first, 0)..=(last, u64::MAX)).next() else {
+                return;
+            };
+            woken.extend(self.wakers.remove(&key));
+        }
+    }
+}
+
+/// Resolves once [`Pool::settle`] has seen the condition hold, even if it no longer does.
+pub(crate) struct Wait<P: Borrow<Arc<Pool>>> {
+    pool: P,
+    until: Until,
+    place: Option<u64>,
+    /// On the list, or released from it without knowing yet.
+    listed: bool,
+}
+
+impl<P: Borrow<Arc<Pool>>> Wait<P> {
+    pub(crate) fn new(pool: P, until: Until) -> Self {
+        Self { pool, until, place: None, listed: false }
+    }
+
+    /// Prepares for another wait, from the same place in line.
+    pub(super) fn again(&mut self, until: Until) -> &mut Self {
+        debug_assert!(!self.listed);
+        self.until = until;
+        self
+    }
+
+    /// False if `deadline` came first.
+    pub(crate) fn block(&mut self, deadline: Option<Instant>) -> bool {
+        let released = sync::block_on(deadline, |cx| self.poll_with(cx.waker())).is_some();
+        self.leave();
+        released
+    }
+
+    fn poll_with(&mut self, waker: &Waker) -> Poll<()> {
+        let pool = self.pool.borrow();
+        // Cloning and dropping a waker are users' code, so both are done outside the lock.
+        let mut waker = waker.clone();
+        let mut intake = pool.lock();
+        let waiters = &mut intake.waiters;
+        let place = *self.place.get_or_insert_with(|| {
+            waiters.next_place += 1;
+            waiters.next_place
+        });
+        if !mem::replace(&mut self.listed, true) {
+            waiters.wakers.insert((self.until, place), waker);
+            pool.settle(intake);
+            self.listed = pool.lock().waiters.wakers.contains_key(&(self.until, place));
+        } else if let Some(listed) = waiters.wakers.get_mut(&(self.until, place)) {
+            mem::swap(listed, &mut waker);
+            drop(intake);
+        } else {
+            self.listed = false;
+            drop(intake);
+        }
+        if self.listed {
+            Poll::Pending
+        } else {
+            Poll::Ready(())
+        }
+    }
+
+    fn leave(&mut self) {
+        let (true, Some(place)) = (mem::take(&mut self.listed), self.place) else {
+            return;
+        };
+        let pool = self.pool.borrow();
+        let mut intake = pool.lock();
+        let waker = intake.waiters.wakers.remove(&(self.until, place));
+        // It may have been released for room that it will not use: `settle` offers that to another.
+        pool.settle(intake);
+        contain(|| drop(waker));
+    }
+}
+
+impl<P: Borrow<Arc<Pool>> + Unpin> Future for Wait<P> {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        self.poll_with(cx.waker())
+    }
+}
+
+impl<P: Borrow<Arc<Pool>>> Drop for Wait<P> {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}

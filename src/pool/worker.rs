@@ -1,0 +1,114 @@
+//! A worker's life: start, then busy and idle by turns, then exit.
+
+use std::time::{Duration, Instant};
+
+use super::crew::WorkerId;
+use super::idle::Seat;
+use super::{Intake, Locked, Pool};
+use crate::context::{self, Role};
+use crate::hooks::{attempt, fire};
+use crate::sync::{self, Arc, Spinner};
+use crate::task::Job;
+
+/// The body of a worker whose spawn has succeeded.
+pub(super) fn run(pool: &Arc<Pool>, id: WorkerId) {
+    context::set_home(pool);
+    let helper = context::enter(pool, Role::Helper);
+    let started = match &pool.hooks.on_thread_start {
+        Some(hook) => attempt(&**hook).is_some(),
+        None => true,
+    };
+    let mut intake = pool.lock();
+    if started {
+        intake.crew.ready += 1;
+        Worker { pool, seat: Seat::new(), spinner: Spinner::default() }.work(intake);
+        fire(&pool.hooks.on_thread_stop);
+    } else {
+        intake.crew.leaving += 1;
+        pool.count_failed_start(&mut intake);
+        pool.settle_crew(intake);
+    }
+    drop(helper);
+    exit(pool, id);
+}
+
+/// Each thread joins the one that left before it. So no handles pile up as workers come and go, and
+/// whoever joins the last thread has joined them all.
+fn exit(pool: &Arc<Pool>, id: WorkerId) {
+    let mut intake = pool.lock();
+    intake.crew.leaving -= 1;
+    let previous = intake.crew.swap_last_to_leave(id);
+    pool.settle(intake);
+    if let Some(previous) = previous {
+        super::crew::join(previous);
+    }
+}
+
+struct Worker<'p> {
+    pool: &'p Arc<Pool>,
+    seat: Arc<Seat>,
+    spinner: Spinner,
+}
+
+impl<'p> Worker<'p> {
+    fn work(&mut self, mut intake: Locked<'p>) {
+        let _role = context::enter(self.pool, Role::Worker);
+        while let Some(mut job) = self.find_job(intake) {
+            while let Some(next) = self.pool.run_and_take_next(job) {
+                job = next;
+            }
+            intake = self.pool.lock();
+        }
+    }
+
+    /// Idles until there is a task. `None` means that this worker has retired.
+    ///
+    /// Finding the queue empty and then parking or retiring are one step under the intake lock, so
+    /// no submitter can count on this worker in between.
+    fn find_job(&mut self, mut intake: Locked<'p>) -> Option<Job> {
+        let pool = self.pool;
+        let mut idle_since = None;
+        let mut has_waited = false;
+        while intake.crew.ready <= intake.limits.max {
+            if let Some((job, more)) = pool.take(&mut intake) {
+                if more {
+                    pool.call_worker(intake);
+                }
+                return Some(job);
+            }
+            if pool.ctl().is_shut_down() {
+                break;
+            }
+            if !has_waited && intake.idlers.may_spin() && self.spinner.is_due() {
+                intake = pool.spin(intake, &mut self.spinner);
+            } else {
+                let mut deadline = None;
+                if let Some(keep_alive) = keep_alive(&intake) {
+                    let now = sync::now();
+                    let since: &mut Instant = idle_since.get_or_insert(now);
+                    deadline = since.checked_add(keep_alive);
+                    if deadline.is_some_and(|deadline| now >= deadline) {
+                        break;
+                    }
+                }
+                intake = pool.park(intake, &self.seat, deadline);
+            }
+            has_waited = true;
+        }
+        intake.crew.ready -= 1;
+        intake.crew.leaving += 1;
+        pool.ctl.remove_worker();
+        // This worker may be the one that was called for a task: `settle` calls another.
+        pool.settle(intake);
+        None
+    }
+}
+
+/// How long a worker may now stay idle, if not for ever.
+///
+/// Workers that are still starting don't count: one may yet fail, and leave the pool below core.
+fn keep_alive(intake: &Intake) -> Option<Duration> {
+    let limits = &intake.limits;
+    let spare = limits.core_threads_time_out || intake.crew.ready > limits.core;
+    (spare && limits.keep_alive != Duration::MAX).then_some(limits.keep_alive)
+}

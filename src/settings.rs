@@ -1,0 +1,86 @@
+//! The settings that can change while a pool runs.
+
+use std::time::Duration;
+
+use crate::RejectionPolicy;
+
+/// Changes to make to a pool. What it leaves out stays as it is.
+///
+/// Give it to [`Handle::reconfigure`](crate::Handle::reconfigure) or
+/// [`Builder::settings`](crate::Builder::settings). Each setting is described at the
+/// [`Builder`](crate::Builder) method of the same name.
+///
+/// ```
+/// use eager_pool::{Settings, ThreadPool};
+///
+/// let pool = ThreadPool::builder().threads(8).build()?;
+/// pool.reconfigure(Settings::new().core_threads(64).max_threads(64))?;
+/// assert_eq!(pool.stats().max_threads, 64);
+/// # Ok::<(), eager_pool::ConfigError>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Settings {
+    pub(crate) core_threads: Option<usize>,
+    pub(crate) max_threads: Option<usize>,
+    pub(crate) keep_alive: Option<Duration>,
+    pub(crate) core_threads_time_out: Option<bool>,
+    /// `Some(None)` asks for an unbounded queue.
+    pub(crate) queue_capacity: Option<Option<usize>>,
+    pub(crate) rejection_policy: Option<RejectionPolicy>,
+}
+
+impl Settings {
+    /// No changes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the number of threads that the pool keeps when idle.
+    pub fn core_threads(self, threads: usize) -> Self {
+        Self { core_threads: Some(threads), ..self }
+    }
+
+    /// Sets the most threads that the pool may have. A lower max takes effect between tasks.
+    pub fn max_threads(self, threads: usize) -> Self {
+        Self { max_threads: Some(threads), ..self }
+    }
+
+    /// Sets how long a spare thread stays idle. It reaches threads that are idle already.
+    pub fn keep_alive(self, keep_alive: Duration) -> Self {
+        Self { keep_alive: Some(keep_alive), ..self }
+    }
+
+    /// Sets whether the keep-alive applies to core threads too.
+    pub fn core_threads_time_out(self, time_out: bool) -> Self {
+        Self { core_threads_time_out: Some(time_out), ..self }
+    }
+
+    /// Sets how many tasks may wait. A lower capacity drops none that wait already.
+    pub fn queue_capacity(self, capacity: usize) -> Self {
+        Self { queue_capacity: Some(Some(capacity)), ..self }
+    }
+
+    /// Lets any number of tasks wait.
+    pub fn unbounded_queue(self) -> Self {
+        Self { queue_capacity: Some(None), ..self }
+    }
+
+    /// Sets what happens to a task that finds the pool full. Submitters that are blocked already
+    /// go on waiting.
+    pub fn rejection_policy(self, policy: RejectionPolicy) -> Self {
+        Self { rejection_policy: Some(policy), ..self }
+    }
+
+    /// These settings, with `earlier` filling in what they leave out.
+    pub(crate) fn or(self, earlier: Self) -> Self {
+        Self {
+            core_threads: self.core_threads.or(earlier.core_threads),
+            max_threads: self.max_threads.or(earlier.max_threads),
+            keep_alive: self.keep_alive.or(earlier.keep_alive),
+            core_threads_time_out: self.core_threads_time_out.or(earlier.core_threads_time_out),
+            queue_capacity: self.queue_capacity.or(earlier.queue_capacity),
+            rejection_policy: self.rejection_policy.or(earlier.rejection_policy),
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! What a pool reports about itself.
+
+use std::fmt;
+use std::ops::Add;
+
+use crate::task::Fate;
+
+/// A pool's gauges and counters, all taken at one moment.
+///
+/// No counter ever falls. Once the pool is at rest, `submitted` is the sum of the seven counters
+/// after it.
+///
+/// ```
+/// use eager_pool::ThreadPool;
+///
+/// let pool = ThreadPool::builder().threads(1).queue_capacity(10).build()?;
+/// pool.submit(|| ())?.join()?;
+/// let stats = pool.stats();
+/// assert_eq!((stats.submitted, stats.completed, stats.idle), (1, 1, 1));
+/// println!("{stats}");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The threads that the pool keeps when idle.
+    pub core_threads: usize,
+    /// The most threads that the pool may have.
+    pub max_threads: usize,
+    /// Live workers, those still starting included. It is `active + idle`.
+    pub pool_size: usize,
+    /// The most workers that have had a thread at once.
+    pub largest_pool_size: usize,
+    /// Workers that are running a task or have been promised one.
+    pub active: usize,
+    /// Workers that are free.
+    pub idle: usize,
+    /// Tasks that are waiting with no worker promised.
+    pub queued: usize,
+    /// How many tasks may wait, or `None` for any number.
+    pub queue_capacity: Option<usize>,
+    /// Every attempt to submit, whatever came of it.
+    pub submitted: u64,
+    /// Tasks that ran and returned.
+    pub completed: u64,
+    /// Tasks that ran and panicked.
+    pub panicked: u64,
+    /// Tasks that went back to their caller as an `Err`.
+    pub rejected: u64,
+    /// Tasks dropped by a discarding policy, or because no worker could start.
+    pub discarded: u64,
+    /// Tasks given to a custom policy.
+    pub forwarded: u64,
+    /// Tasks cancelled before they started: by their handle, by `shutdown_now`, or by dropping a
+    /// `submit_async` that was waiting for room.
+    pub cancelled: u64,
+    /// Tasks that did not start in the time that they were given.
+    pub expired: u64,
+    /// Tasks run under `CallerRuns`. Each also counts as completed or panicked.
+    pub ran_on_caller: u64,
+    /// Threads that the OS or the factory refused, and workers that failed to start.
+    pub spawn_failures: u64,
+}
+
+impl fmt::Display for Stats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "threads {} (active {}, idle {}, core {}, max {}, largest {}), queued {}",
+            self.pool_size,
+            self.active,
+            self.idle,
+            self.core_threads,
+            self.max_threads,
+            self.largest_pool_size,
+            self.queued,
+        )?;
+        if let Some(capacity) = self.queue_capacity {
+            write!(f, " of {capacity}")?;
+        }
+        write!(f, ", submitted {}, completed {}", self.submitted, self.completed)?;
+        let seldom = [
+            ("panicked", self.panicked),
+            ("rejected", self.rejected),
+            ("discarded", self.discarded),
+            ("forwarded", self.forwarded),
+            ("cancelled", self.cancelled),
+            ("expired", self.expired),
+            ("ran on caller", self.ran_on_caller),
+            ("spawn failures", self.spawn_failures),
+        ];
+        for (name, count) in seldom.into_iter().filter(|&(_, count)| count > 0) {
+            write!(f, ", {name} {count}")?;
+        }
+        Ok(())
+    }
+}
+
+/// The counters behind [`Stats`]. No decision is ever made from them.
+#[derive(Default)]
+pub(crate) struct Counters {
+    pub(crate) submitted: u64,
+    pub(crate) rejected: u64,
+    pub(crate) forwarded: u64,
+    pub(crate) ran_on_caller: u64,
+    pub(crate) spawn_failures: u64,
+    pub(crate) fates: Fates,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Fates {
+    pub(crate) completed: u64,
+    pub(crate) panicked: u64,
+    pub(crate) cancelled: u64,
+    pub(crate) discarded: u64,
+    pub(crate) expired: u64,
+}
+
+impl Fates {
+    #[inline]
+    pub(crate) fn record(&mut self, fate: Fate) {
+        *match fate {
+            Fate::Completed => &mut self.completed,
+            Fate::Panicked => &mut self.panicked,
+            Fate::Cancelled => &mut self.cancelled,
+            Fate::Discarded => &mut self.discarded,
+            Fate::Expired => &mut self.expired,
+        } += 1;
+    }
+}
+
+impl Add for Fates {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            completed: self.completed + other.completed,
+            panicked: self.panicked + other.panicked,
+            cancelled: self.cancelled + other.cancelled,
+            discarded: self.discarded + other.discarded,
+            expired: self.expired + other.expired,
+        }
+    }
+}
