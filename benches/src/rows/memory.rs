@@ -1,0 +1,78 @@
+//! What a backlog costs, and what is still held once it has drained.
+//!
+//! The heap figures come from glibc's own books, so no row runs on a counting allocator.
+
+use std::{thread, time::Duration};
+
+use super::{Goal, Metric, Rounds, Row, Scale, AHEAD};
+use crate::{
+    load::{empty_task, warm, Held},
+    pools::{on_each_pool, Pool, PoolId, Shape},
+};
+
+pub fn rows() -> Vec<Row> {
+    let metrics = [
+        Metric::lower("heap B/task").must(Goal::Value(48.0)),
+        Metric::lower("RSS B/task").must(Goal::Value(48.0)),
+        Metric::lower("heap KiB kept").must(Goal::Value(1024.0)),
+        Metric::lower("RSS KiB kept").must(Goal::Value(1024.0)),
+    ];
+    let with_per_task_goal = |goal| {
+        let mut metrics = metrics.clone();
+        for per_task in &mut metrics[..2] {
+            per_task.must.push(goal);
+        }
+        metrics
+    };
+    vec![
+        Row::new(
+            "memory-1m",
+            "1 million tiny tasks queued, then drained",
+            &with_per_task_goal(AHEAD),
+            on_each_pool!(backlog(1_000_000)),
+        )
+        .rounds(Rounds::Few),
+        // The peers would take gigabytes and most of a minute to repeat the row above.
+        Row::new(
+            "memory-10m",
+            "10 million tiny tasks queued, then drained",
+            &with_per_task_goal(Goal::Within(1.05, "memory-1m")),
+            on_each_pool!(backlog(10_000_000)),
+        )
+        .on(PoolId::is_ours)
+        .rounds(Rounds::Few),
+    ]
+}
+
+fn backlog<P: Pool>(_: Scale, tasks: u64) -> Vec<f64> {
+    const WORKERS: usize = 2;
+    let pool: P = warm(Shape::fixed(WORKERS));
+    let held = Held::on(&pool, WORKERS);
+    let before = in_use();
+    let grown = || {
+        let now = in_use();
+        [0, 1].map(|kind| now[kind].saturating_sub(before[kind]) as f64)
+    };
+
+    for index in 0..tasks {
+        pool.execute(empty_task::<1>(index));
+    }
+    let per_task = grown().map(|bytes| bytes / tasks as f64);
+
+    held.release_with_backlog(tasks);
+    // A pool may tidy up only as its workers go idle.
+    thread::sleep(Duration::from_millis(50));
+    let kept = grown().map(|bytes| bytes / 1024.0);
+    [per_task, kept].concat()
+}
+
+/// Bytes of heap, the allocator's headers and rounding included, and of resident memory.
+#[allow(unsafe_code)]
+fn in_use() -> [usize; 2] {
+    // SAFETY: `mallinfo2` takes no arguments, locks each arena as it reads it, and returns plain
+    // integers.
+    let heap = unsafe { libc::mallinfo2() };
+    let process = memory_stats::memory_stats().expect("/proc is readable");
+    // Large blocks are mapped on their own, and counted apart.
+    [heap.uordblks + heap.hblkhd, process.physical_mem]
+}

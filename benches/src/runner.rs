@@ -1,0 +1,93 @@
+//! Takes the samples, each in a process of its own, so that no pool inherits another's threads,
+//! heap or CPU time.
+
+use std::{
+    env, io,
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use anyhow::{bail, ensure, Result};
+use wait_timeout::ChildExt;
+
+use crate::{
+    pools::PoolId,
+    rows::{Row, Scale},
+    samples::{Sample, Samples},
+};
+
+/// Adds the row's samples, and returns the number of pools that failed. Such a pool has none of
+/// its samples kept, because the median of those that survived would flatter it.
+pub fn run_row(
+    row: &Row,
+    pools: &[PoolId],
+    rounds: usize,
+    scale: Scale,
+    samples: &mut Samples,
+) -> usize {
+    let start = Instant::now();
+    let mut pools: Vec<_> = pools.iter().copied().filter(|&pool| (row.runs_on)(pool)).collect();
+    if pools.is_empty() {
+        eprintln!("{}: none of these pools can run it", row.name);
+        return 0;
+    }
+    let mut failed = Vec::new();
+    for round in 1..=rounds {
+        for &pool in &pools {
+            if failed.contains(&pool) {
+                continue;
+            }
+            match sample_in_child(row, pool, scale) {
+                Ok(values) => {
+                    samples.0.extend(row.metrics.iter().zip(values).map(|(metric, value)| Sample {
+                        row: row.name.to_owned(),
+                        metric: metric.name.to_owned(),
+                        pool,
+                        round,
+                        value,
+                    }))
+                }
+                Err(error) => {
+                    eprintln!("{} on {pool} failed: {error:#}", row.name);
+                    samples.0.retain(|sample| sample.row != row.name || sample.pool != pool);
+                    failed.push(pool);
+                }
+            }
+        }
+        // No pool always goes first.
+        pools.rotate_left(1);
+    }
+    eprintln!("{}: {:.1?}", row.name, start.elapsed());
+    failed.len()
+}
+
+fn sample_in_child(row: &Row, pool: PoolId, scale: Scale) -> Result<Vec<f64>> {
+    let limit = Duration::from_secs(60) + 20 * scale.window;
+    let mut child = Command::new(env::current_exe()?)
+        .args(["sample", row.name, &pool.to_string()])
+        .arg(format!("--window-ms={}", scale.window.as_millis()))
+        .arg(format!("--steps-per-micro={}", scale.steps_per_micro))
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let Some(status) = child.wait_timeout(limit)? else {
+        child.kill()?;
+        child.wait()?;
+        bail!("no result in {limit:?}");
+    };
+    ensure!(status.success(), "{status}");
+    io::read_to_string(child.stdout.take().expect("it is piped"))?
+        .lines()
+        .map(|line| Ok(line.split('\t').next().unwrap_or(line).parse()?))
+        .collect()
+}
+
+/// The child's side: a line of `value<TAB>metric` for each metric.
+pub fn print_sample(row: &Row, pool: PoolId, scale: Scale) -> Result<()> {
+    ensure!((row.runs_on)(pool), "{pool} doesn't run {}", row.name);
+    let values = (row.measure)(pool, scale);
+    assert_eq!(values.len(), row.metrics.len());
+    for (value, metric) in values.iter().zip(&row.metrics) {
+        println!("{value}\t{}", metric.name);
+    }
+    Ok(())
+}
