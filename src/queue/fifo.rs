@@ -7,7 +7,7 @@ use std::mem;
 /// Tasks in a full chunk, and so the most that one visit to the queue takes away.
 const CHUNK: usize = 256;
 /// Empty chunks kept for reuse: enough that a queue of the default capacity stops allocating.
-const SPARES: usize = 5;
+const SPARES: usize = 6;
 
 /// Tasks with their serial numbers, oldest first.
 pub(crate) struct Chunk<T>(VecDeque<(u64, T)>);
@@ -32,7 +32,6 @@ impl<T> Chunk<T> {
         self.0.pop_front().map(|(_, task)| task)
     }
 
-    #[inline]
     pub(super) fn push(&mut self, serial: u64, task: T) {
         self.0.push_back((serial, task));
     }
@@ -48,54 +47,60 @@ impl<T> Chunk<T> {
 }
 
 pub(super) struct Fifo<T> {
-    /// The chunk being filled. It is newer than every sealed one.
-    open: Chunk<T>,
+    /// The chunk being filled, newer than every sealed one. A `Vec`, for its cheaper `push`: turning
+    /// one into a [`Chunk`] and back moves nothing.
+    open: Vec<(u64, T)>,
     /// Oldest first. None is empty.
     sealed: VecDeque<Chunk<T>>,
     sealed_len: usize,
-    spares: Vec<Chunk<T>>,
+    spares: Vec<Vec<(u64, T)>>,
 }
 
 impl<T> Fifo<T> {
     pub(super) fn new() -> Self {
-        Self { open: Chunk::default(), sealed: VecDeque::new(), sealed_len: 0, spares: Vec::new() }
+        Self { open: Vec::new(), sealed: VecDeque::new(), sealed_len: 0, spares: Vec::new() }
     }
 
     pub(super) fn len(&self) -> usize {
         self.sealed_len + self.open.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, serial: u64, task: T) {
-        if self.open.len() == self.open.0.capacity() {
-            self.open_another();
+        if self.open.len() == self.open.capacity() {
+            return self.push_to_new_chunk(serial, task);
         }
-        self.open.push(serial, task);
+        self.open.push((serial, task));
     }
 
-    #[cold]
-    fn open_another(&mut self) {
-        let empty = self.spares.pop().unwrap_or_else(|| Chunk(VecDeque::with_capacity(CHUNK)));
+    #[inline(never)]
+    fn push_to_new_chunk(&mut self, serial: u64, task: T) {
+        let empty = self.spares.pop().unwrap_or_else(|| Vec::with_capacity(CHUNK));
         let full = mem::replace(&mut self.open, empty);
         if !full.is_empty() {
             self.sealed_len += full.len();
-            self.sealed.push_back(full);
+            self.sealed.push_back(Chunk(full.into()));
         }
+        self.open.push((serial, task));
     }
 
     /// Trades an empty chunk for the oldest one.
+    ///
+    /// After a backlog the chunks that are kept are the first to have been made, and the newest are
+    /// freed. That matters to allocators that can only give back the top of their heap.
     pub(super) fn refill(&mut self, empty: &mut Chunk<T>) {
         debug_assert!(empty.is_empty());
-        let Some(oldest) = self.sealed.pop_front() else {
-            return mem::swap(empty, &mut self.open);
-        };
+        let oldest = self.sealed.pop_front().unwrap_or_else(|| {
+            self.sealed_len += self.open.len();
+            Chunk(mem::take(&mut self.open).into())
+        });
         self.sealed_len -= oldest.len();
-        let empty = mem::replace(empty, oldest);
-        if self.spares.len() < SPARES && empty.0.capacity() >= CHUNK {
-            self.spares.push(empty);
+        let Chunk(empty) = mem::replace(empty, oldest);
+        if self.spares.len() < SPARES && empty.capacity() >= CHUNK {
+            self.spares.push(empty.into());
         }
-        if self.sealed.is_empty() {
-            self.sealed.shrink_to(SPARES);
+        if self.sealed.is_empty() && self.sealed.capacity() > 2 * SPARES {
+            self.sealed = VecDeque::new();
         }
     }
 
@@ -109,7 +114,8 @@ impl<T> Fifo<T> {
             .sealed
             .partition_point(|chunk| chunk.0.back().is_some_and(|newest| newest.0 < serial));
         let Some(chunk) = self.sealed.get_mut(index) else {
-            return self.open.remove(serial);
+            let index = self.open.binary_search_by_key(&serial, |entry| entry.0).ok()?;
+            return Some(self.open.remove(index).1);
         };
         let task = chunk.remove(serial)?;
         self.sealed_len -= 1;
@@ -122,6 +128,6 @@ impl<T> Fifo<T> {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &(u64, T)> {
-        self.sealed.iter().chain([&self.open]).flat_map(Chunk::iter)
+        self.sealed.iter().flat_map(Chunk::iter).chain(&self.open)
     }
 }

@@ -70,6 +70,8 @@ pub struct Load {
 // The derived order is the order of service in a priority queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket {
-    priority: std::cmp::Reverse<i32>,
+    /// A whole word, since a half one makes the compiler move every task that shares a `Result` with
+    /// a ticket in misaligned pieces.
+    priority: std::cmp::Reverse<i64>,
     serial: u64,
 }

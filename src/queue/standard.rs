@@ -130,7 +130,7 @@ impl<T> TaskQueue<T> {
     #[inline]
     fn issue(&mut self, priority: i32) -> Ticket {
         self.next_serial += 1;
-        Ticket { priority: Reverse(priority), serial: self.next_serial }
+        Ticket { priority: Reverse(priority.into()), serial: self.next_serial }
     }
 
     /// Takes the next task, and refills `batch` if it has run out.
@@ -167,7 +167,7 @@ impl<T> TaskQueue<T> {
                 let (lowest, _) = last_first.find(|(_, task)| evictable(task))?;
                 let mut equals = self.ranked.range(Ticket { serial: 0, ..*lowest }..);
                 let (&oldest, _) = equals.find(|(_, task)| evictable(task))?;
-                (oldest.priority.0 <= priority).then_some(oldest)
+                (oldest.priority.0 <= priority.into()).then_some(oldest)
             }
         }
     }
