@@ -48,8 +48,10 @@ impl Census {
 
     /// How many more tasks the pool would accept, counting the threads that it could start.
     pub(super) fn room(self, capacity: Option<usize>) -> usize {
-        let slots = self.serving.max(self.max).saturating_add(capacity.unwrap_or(usize::MAX));
-        slots.saturating_sub(self.unfinished)
+        let slots = self.serving.saturating_add(capacity.unwrap_or(usize::MAX));
+        // Added last: a task can have a new thread even while the queue is over its capacity.
+        let threads = self.max.saturating_sub(self.pool_size);
+        slots.saturating_sub(self.unfinished).saturating_add(threads)
     }
 }
 
