@@ -49,6 +49,9 @@
 
 #![deny(unsafe_code, unsafe_op_in_unsafe_fn)]
 
+#[cfg(eager_pool_loom)]
+#[doc(hidden)]
+pub mod model;
 pub mod queue;
 
 mod builder;

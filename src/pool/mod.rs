@@ -9,6 +9,8 @@ mod admission;
 mod census;
 mod crew;
 mod ctl;
+#[cfg(eager_pool_loom)]
+pub(crate) mod ctl_model;
 mod errand;
 mod idle;
 mod lifecycle;

@@ -1,10 +1,18 @@
 //! The one door through which every lock, atomic, thread and clock comes in, so that a model
 //! checker can stand in for all of them at once.
 
+#[cfg(eager_pool_loom)]
+pub(crate) mod loom;
+#[cfg(not(eager_pool_loom))]
 mod os;
+#[cfg(not(eager_pool_loom))]
 mod spin;
 
+#[cfg(eager_pool_loom)]
+pub(crate) use self::loom::*;
+#[cfg(not(eager_pool_loom))]
 pub(crate) use self::os::*;
+#[cfg(not(eager_pool_loom))]
 pub(crate) use self::spin::Spinner;
 pub(crate) use crossbeam_utils::CachePadded;
 // Reference counts carry no protocol here, so the models keep the real ones.

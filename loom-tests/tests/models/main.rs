@@ -1,0 +1,3 @@
+//! The models, one module for each kind of race. `docs/verification.md` lists them.
+
+mod expiry;
