@@ -140,6 +140,28 @@ impl Builder {
         self.settings(Settings::new().rejection_policy(policy))
     }
 
+    /// Lets the pool size itself, so that under a backlog its workers use this share of the CPUs:
+    /// 0.4 is 40%. By default there is no budget.
+    ///
+    /// The pool moves its [working limit](Stats::working_limit) between core and max, and that
+    /// limit stands for max in admission. Core defaults to 1. In either order, threads start for a
+    /// backlog up to the limit. It stops short of the budget where more threads finish no more tasks.
+    ///
+    /// The limit starts at core and takes a second or two to rise, so leave room in the queue. Tasks
+    /// that wait for each other need a core of at least their number to start without delay. Below
+    /// that, the pool adds a thread every half second once its workers have stalled; tasks that
+    /// *spin* while they wait look busy, and may wait for ever.
+    ///
+    /// ```
+    /// let pool = eager_pool::ThreadPool::builder().cpu_budget(0.4).max_threads(500).build()?;
+    /// let stats = pool.stats();
+    /// assert_eq!((stats.core_threads, stats.working_limit, stats.max_threads), (1, 1, 500));
+    /// # Ok::<(), eager_pool::ConfigError>(())
+    /// ```
+    pub fn cpu_budget(self, share: f64) -> Self {
+        self.settings(Settings::new().cpu_budget(share))
+    }
+
     /// Applies everything that `settings` holds, over what was set before.
     pub fn settings(self, settings: Settings) -> Self {
         Self { settings: settings.or(self.settings), ..self }
@@ -211,8 +233,9 @@ impl Builder {
     /// # Errors
     ///
     /// If max is 0, below core or above [`MAX_THREADS`](crate::MAX_THREADS); if max can never be
-    /// reached, in standard order with an unbounded queue; if the name has a NUL character; or if a
-    /// thread to prestart is refused.
+    /// reached, in standard order with an unbounded queue; if the name has a NUL character; if a
+    /// thread to prestart is refused; or if a CPU budget is not above 0 and at most 1, or has no
+    /// thread CPU clock or no thread to run on.
     pub fn build(self) -> Result<ThreadPool, ConfigError> {
         if self.name.contains('\0') {
             return Err(Problem::NulInName(self.name).into());

@@ -25,6 +25,8 @@ pub(crate) enum Problem {
     TooManyThreads { setting: &'static str, threads: usize },
     CoreAboveMax { core: usize, max: usize },
     UnreachableMax { core: usize, max: usize },
+    BudgetOutOfRange(f64),
+    NoCpuClock(f64),
     NulInName(String),
     Prestart { core: usize, source: io::Error },
 }
@@ -57,6 +59,16 @@ impl fmt::Display for ConfigError {
                 "max_threads of {max} can never be reached, since a standard pool grows past \
                  core_threads of {core} only when its queue is full and this queue is unbounded: \
                  set a queue_capacity, use Admission::Eager, or make the two equal"
+            ),
+            Problem::BudgetOutOfRange(share) => write!(
+                f,
+                "cpu_budget is {share}, which is no share of the CPUs: \
+                 set it above 0 and at most 1, such as 0.4 for 40%"
+            ),
+            Problem::NoCpuClock(share) => write!(
+                f,
+                "cpu_budget of {share} needs a thread CPU clock, and this platform has none: \
+                 leave it out and set max_threads, which sizing::Workload can work out"
             ),
             Problem::NulInName(name) => {
                 write!(f, "name {name:?} has a NUL character, which no thread name can: remove it")

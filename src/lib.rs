@@ -57,6 +57,7 @@ pub mod queue;
 mod builder;
 mod config_error;
 mod context;
+mod cpu_clock;
 mod handle;
 mod hooks;
 mod join;

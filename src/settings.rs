@@ -28,6 +28,8 @@ pub struct Settings {
     /// `Some(None)` asks for an unbounded queue.
     pub(crate) queue_capacity: Option<Option<usize>>,
     pub(crate) rejection_policy: Option<RejectionPolicy>,
+    /// `Some(None)` turns the budget off.
+    pub(crate) cpu_budget: Option<Option<f64>>,
 }
 
 impl Settings {
@@ -72,6 +74,17 @@ impl Settings {
         Self { rejection_policy: Some(policy), ..self }
     }
 
+    /// Lets the pool size itself to this share of the CPUs. On a running pool that had no budget,
+    /// the working limit starts from the threads that are active.
+    pub fn cpu_budget(self, share: f64) -> Self {
+        Self { cpu_budget: Some(Some(share)), ..self }
+    }
+
+    /// Turns the CPU budget off, so that the working limit is max again.
+    pub fn no_cpu_budget(self) -> Self {
+        Self { cpu_budget: Some(None), ..self }
+    }
+
     /// These settings, with `earlier` filling in what they leave out.
     pub(crate) fn or(self, earlier: Self) -> Self {
         Self {
@@ -81,6 +94,7 @@ impl Settings {
             core_threads_time_out: self.core_threads_time_out.or(earlier.core_threads_time_out),
             queue_capacity: self.queue_capacity.or(earlier.queue_capacity),
             rejection_policy: self.rejection_policy.or(earlier.rejection_policy),
+            cpu_budget: self.cpu_budget.or(earlier.cpu_budget),
         }
     }
 }

@@ -27,6 +27,9 @@ pub struct Stats {
     pub core_threads: usize,
     /// The most threads that the pool may have.
     pub max_threads: usize,
+    /// The most threads that it may have now. This is `max_threads`, unless a
+    /// [CPU budget](crate::Builder::cpu_budget) holds it lower.
+    pub working_limit: usize,
     /// Live workers, those still starting included. It is `active + idle`.
     pub pool_size: usize,
     /// The most workers that have had a thread at once.
@@ -66,15 +69,18 @@ impl fmt::Display for Stats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "threads {} (active {}, idle {}, core {}, max {}, largest {}), queued {}",
+            "threads {} (active {}, idle {}, core {}, max {}, largest {})",
             self.pool_size,
             self.active,
             self.idle,
             self.core_threads,
             self.max_threads,
             self.largest_pool_size,
-            self.queued,
         )?;
+        if self.working_limit < self.max_threads {
+            write!(f, ", working limit {}", self.working_limit)?;
+        }
+        write!(f, ", queued {}", self.queued)?;
         if let Some(capacity) = self.queue_capacity {
             write!(f, " of {capacity}")?;
         }

@@ -95,7 +95,8 @@ pub(super) fn snapshot(intake: &Intake, outlet: &Outlet, census: Census) -> Stat
     let active = census.unfinished - census.queued();
     Stats {
         core_threads: limits.core,
-        max_threads: limits.max,
+        max_threads: limits.ceiling,
+        working_limit: limits.max,
         pool_size: census.pool_size,
         largest_pool_size: intake.crew.largest,
         active,

@@ -2,7 +2,7 @@
 
 use std::{io, mem};
 
-use super::{crew, Admission, Pool, RunState};
+use super::{crew, Pool, RunState};
 use crate::sync::Arc;
 use crate::task::{Fate, Origin, Task};
 use crate::{ConfigError, Settings};
@@ -17,7 +17,8 @@ impl Pool {
 
     pub(crate) fn reconfigure(self: &Arc<Self>, mut settings: Settings) -> Result<(), ConfigError> {
         let mut intake = self.lock();
-        let limits = intake.limits.changed_by(&settings)?;
+        let census = self.census(&mut intake);
+        let limits = intake.limits.changed_by(&settings, census.unfinished - census.queued())?;
         let old = mem::replace(&mut intake.limits, limits);
         intake.queue.set_capacity(limits.capacity);
         if let Some(policy) = &mut settings.rejection_policy {
@@ -28,10 +29,7 @@ impl Pool {
 
         // Reserved in the same step, so that an eager pool is never seen to queue below its max.
         let census = self.census(&mut intake);
-        let target = match limits.admission {
-            Admission::Standard => limits.core,
-            Admission::Eager => limits.max,
-        };
+        let target = if limits.grows_for_backlog() { limits.max } else { limits.core };
         let wanted = target.saturating_sub(census.pool_size).min(census.queued());
         let births = (0..wanted).map(|_| self.reserve_worker(&mut intake)).collect();
         self.settle(intake);
