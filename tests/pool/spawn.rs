@@ -190,12 +190,16 @@ fn no_task_is_stranded_behind_a_spawn_that_fails() {
     both_orders(|order| {
         let spawning = Gate::new();
         let pool = slow_first_spawn(sized(order, 1, 1, 4), &spawning, refuse).build().unwrap();
-        let first = elsewhere(&pool, |pool| refused(pool.execute(|| ())).reason());
+        let first = elsewhere(&pool, |pool| pool.submit(|| 6));
         spawning.wait_for(1);
         let second = elsewhere(&pool, |pool| pool.submit(|| 7).unwrap().join().unwrap());
         pause();
         spawning.open();
-        assert_eq!(first.join().unwrap(), RejectReason::SpawnFailed);
+        match first.join().unwrap() {
+            // The second submitter's worker came in time for the first to queue behind it.
+            Ok(handle) => assert_eq!(handle.join().unwrap(), 6),
+            Err(rejected) => assert_eq!(rejected.reason(), RejectReason::SpawnFailed),
+        }
         assert_eq!(second.join().unwrap(), 7);
         assert_eq!(at_rest(&pool).spawn_failures, 1);
     });
