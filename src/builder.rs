@@ -7,6 +7,7 @@ use std::{fmt, io};
 use crate::config_error::Problem;
 use crate::hooks::Hooks;
 use crate::limits::Limits;
+use crate::observe;
 use crate::pool::{Factory, Pool};
 use crate::sync::{thread, Arc};
 use crate::{
@@ -45,6 +46,7 @@ pub struct Builder {
     pub(crate) stack_size: Option<usize>,
     pub(crate) factory: Option<Factory>,
     pub(crate) hooks: Hooks,
+    pub(crate) observe: observe::Options,
 }
 
 impl Default for Builder {
@@ -65,6 +67,7 @@ impl Builder {
             stack_size: None,
             factory: None,
             hooks: Hooks::default(),
+            observe: observe::Options::default(),
         }
     }
 

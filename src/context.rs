@@ -54,6 +54,14 @@ pub(crate) fn has_role(pool: &Pool, test: impl Fn(Role) -> bool) -> bool {
     ROLES.try_with(|roles| roles.borrow().iter().any(matches)).unwrap_or(false)
 }
 
+/// Shows `code`, which must not be users', the pool with this `id` if this thread has a role in it.
+#[cfg(feature = "timings")]
+pub(crate) fn with_pool(id: u64, code: impl FnOnce(&Pool)) {
+    let _ = ROLES.try_with(|roles| {
+        roles.borrow().iter().rfind(|(pool, _)| pool.id == id).map(|(pool, _)| code(pool))
+    });
+}
+
 /// Whether `pool` is waiting for this thread.
 pub(crate) fn is_inside(pool: &Pool) -> bool {
     has_role(pool, |_| true)

@@ -63,11 +63,14 @@ mod hooks;
 mod join;
 mod join_error;
 mod limits;
+mod observe;
 mod owner;
 mod policy;
 mod pool;
 mod rejected;
 mod settings;
+#[cfg(feature = "serde")]
+mod settings_format;
 mod stats;
 mod submit;
 mod sync;
@@ -79,6 +82,8 @@ pub use crate::context::cancellation_requested;
 pub use crate::handle::Handle;
 pub use crate::join::JoinHandle;
 pub use crate::join_error::JoinError;
+#[cfg(feature = "timings")]
+pub use crate::observe::{Distribution, Timings};
 pub use crate::owner::ThreadPool;
 pub use crate::policy::{CustomPolicy, RejectionPolicy};
 pub use crate::pool::{Admission, WorkerThread, MAX_THREADS};
@@ -88,3 +93,11 @@ pub use crate::settings::Settings;
 pub use crate::stats::Stats;
 pub use crate::submit::TaskBuilder;
 pub use crate::task::Task;
+
+/// The manual's examples, run as tests.
+#[cfg(doctest)]
+mod manual {
+    #[cfg(feature = "serde")]
+    #[doc = include_str!("../docs/settings.md")]
+    struct Settings;
+}

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::future::Future;
 
+use crate::observe::{Probe, Probed};
 use crate::pool::{Pool, Request, Verdict, WhenFull};
+use crate::rejected::Refusal;
 use crate::sync::Arc;
 use crate::task::{Call, Cell, Job, Origin, Thunk};
 use crate::{JoinHandle, Rejected};
@@ -101,12 +103,21 @@ impl<'p> TaskBuilder<'p> {
     where
         Apply<V, F>: Call,
     {
+        let probe = Probe::new(self.pool);
+        if probe.is_empty() {
+            self.send_thunk(work, when_full).map_err(|(work, why)| Rejected::new(work.0, why))
+        } else {
+            self.send_thunk(Probed(work, probe), when_full)
+                .map_err(|(Probed(work, _), why)| Rejected::new(work.0, why))
+        }
+    }
+
+    #[inline]
+    fn send_thunk<C: Call>(self, work: C, when_full: WhenFull) -> Result<(), (C, Refusal)> {
         let request = Request { priority: self.priority, when_full };
         match self.pool.submit(Job::Plain(Thunk::new(work)), request) {
             Ok(_) => Ok(()),
-            Err((Job::Plain(thunk), refusal)) => {
-                Err(Rejected::new(thunk.into_inner::<Apply<V, F>>().0, refusal))
-            }
+            Err((Job::Plain(thunk), refusal)) => Err((thunk.into_inner(), refusal)),
             Err((Job::Tracked(_), _)) => {
                 unreachable!("the pool gives back the job that it was given")
             }
@@ -123,7 +134,7 @@ impl<'p> TaskBuilder<'p> {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        let cell = Arc::new(Cell::new(task, origin));
+        let cell = Arc::new(Cell::new(task, origin, Probe::new(self.pool)));
         let request = Request { priority: self.priority, when_full };
         let verdict = self.pool.submit(Job::Tracked(cell.clone()), request);
         conclude(self.pool.clone(), cell, verdict)
@@ -139,7 +150,7 @@ impl<'p> TaskBuilder<'p> {
         T: Send + 'static,
     {
         let (pool, priority) = (self.pool.clone(), self.priority);
-        let cell = Arc::new(Cell::new(task, origin));
+        let cell = Arc::new(Cell::new(task, origin, Probe::new(self.pool)));
         async move {
             let verdict = pool.submit_async(Job::Tracked(cell.clone()), priority).await;
             conclude(pool, cell, verdict)

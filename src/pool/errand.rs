@@ -5,6 +5,7 @@
 
 use super::{Intake, Locked, Pool};
 use crate::context::{self, Entered, Role};
+use crate::observe;
 use crate::queue::Ticket;
 use crate::sync::Arc;
 use crate::task::{Fate, Job};
@@ -89,6 +90,7 @@ impl Pool {
         }
         let _errand = self.begin_errand(&mut intake, Role::Helper);
         self.settle(intake);
+        observe::abandoned(self, jobs.as_ref().len(), why);
         for job in jobs {
             job.abandon(why);
         }

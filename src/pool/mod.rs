@@ -37,6 +37,7 @@ use self::outlet::Outlet;
 use self::waiters::Waiters;
 use crate::hooks::Hooks;
 use crate::limits::Limits;
+use crate::observe::Observer;
 use crate::stats::Counters;
 use crate::sync::{Arc, AtomicBool, AtomicU64, CachePadded, Mutex, MutexGuard};
 use crate::{Builder, RejectionPolicy};
@@ -46,6 +47,8 @@ pub(crate) struct Pool {
     pub(crate) name: Arc<str>,
     stack_size: Option<usize>,
     hooks: Hooks,
+    #[cfg_attr(not(any(feature = "timings", feature = "tracing")), allow(dead_code))]
+    pub(crate) observer: Observer,
     /// Read for every task, and written only when a worker comes or goes or the state changes.
     ctl: CachePadded<AtomicCtl>,
     intake: CachePadded<Mutex<Intake>>,
@@ -101,6 +104,7 @@ impl Pool {
             name: builder.name.into(),
             stack_size: builder.stack_size,
             hooks: builder.hooks,
+            observer: Observer::new(&builder.observe),
             ctl: AtomicCtl::new().into(),
             intake: Mutex::new(intake).into(),
             outlet: Mutex::new(Outlet::default()).into(),

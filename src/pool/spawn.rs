@@ -7,8 +7,11 @@ use super::crew::{Thread, WorkerId};
 use super::{worker, Intake, Locked, Pool, Until, Wait};
 use crate::context::{self, Role};
 use crate::hooks::{attempt, contain};
+use crate::observe;
 use crate::sync::{thread, Arc};
 use crate::task::Fate;
+
+const DROPPED_UNRUN: &str = "the WorkerThread was dropped unrun";
 
 pub(crate) type Factory =
     Arc<dyn Fn(WorkerThread) -> io::Result<thread::JoinHandle<()>> + Send + Sync>;
@@ -94,6 +97,7 @@ impl Drop for WorkerThread {
             Some(_detached_after_the_lock) => {
                 self.pool.count_failed_start(&mut intake);
                 self.pool.settle_crew(intake);
+                observe::failed_start(&self.pool, DROPPED_UNRUN);
             }
             None => {}
         }
@@ -148,6 +152,10 @@ impl Pool {
                 // The handle of a thread that has ended may own that thread's panic payload.
                 drop(intake);
                 let result = spawned.map(drop);
+                if result.is_ok() {
+                    let _role = context::enter(self, Role::Spawner);
+                    observe::failed_start(self, DROPPED_UNRUN);
+                }
                 intake = self.lock();
                 self.count_failed_start(&mut intake);
                 result
@@ -171,6 +179,7 @@ impl Pool {
                 }
             }
             self.settle_crew(intake);
+            observe::spawned(self, spawned.as_ref().err());
             spawned?;
         }
         Ok(())

@@ -8,6 +8,7 @@ use super::census::{self, Census};
 use super::{Locked, Pool, RunState, Until, Wait};
 use crate::context::{self, Role};
 use crate::hooks::contain;
+use crate::observe;
 use crate::queue::Ticket;
 use crate::rejected::{Cause, Refusal};
 use crate::sync::{self, Arc, Ordering, Spinner};
@@ -53,7 +54,7 @@ impl Pool {
         let mut progress = submission.advance(intake, job);
         loop {
             match progress {
-                Progress::Done(verdict) => return verdict,
+                Progress::Done(verdict) => return observe::judged(self, verdict),
                 Progress::Wait(job, until) => {
                     submission.block(until);
                     progress = submission.advance(self.lock(), job);
@@ -80,7 +81,7 @@ impl Pool {
         };
         loop {
             match progress {
-                Progress::Done(verdict) => return verdict,
+                Progress::Done(verdict) => return observe::judged(self, verdict),
                 Progress::Wait(job, until) => {
                     let cancel = CancelOnDrop(self);
                     submission.wait.again(until).await;
@@ -178,6 +179,7 @@ impl<'p> Submission<'p> {
             }
         };
         pool.settle_crew(intake);
+        observe::spawned(pool, outcome.as_ref().err().map(|(_, error)| error));
         outcome
     }
 

@@ -7,6 +7,7 @@ use super::idle::Seat;
 use super::{Intake, Locked, Pool};
 use crate::context::{self, Role};
 use crate::hooks::{attempt, fire};
+use crate::observe;
 use crate::sync::{self, Arc, Spinner};
 use crate::task::Job;
 
@@ -27,6 +28,7 @@ pub(super) fn run(pool: &Arc<Pool>, id: WorkerId) {
         intake.crew.leaving += 1;
         pool.count_failed_start(&mut intake);
         pool.settle_crew(intake);
+        observe::failed_start(pool, "on_thread_start panicked");
     }
     drop(helper);
     exit(pool, id);

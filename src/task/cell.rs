@@ -8,6 +8,7 @@ use std::task::{Poll, Waker};
 
 use super::{Fate, Origin};
 use crate::hooks::{contain, Hooks};
+use crate::observe::Probe;
 use crate::sync::{AtomicU8, Mutex, Ordering};
 use crate::JoinError;
 
@@ -91,7 +92,7 @@ struct Slot<F, T> {
 }
 
 enum Stage<F, T> {
-    Waiting(F),
+    Waiting(F, Probe),
     Ended(Result<T, JoinError>),
     /// The closure is running, or the outcome has been taken.
     Empty,
@@ -110,18 +111,22 @@ impl<F, T> Slot<F, T> {
 }
 
 impl<F, T> Cell<F, T> {
-    pub(crate) fn new(closure: F, origin: Origin) -> Self {
+    pub(crate) fn new(closure: F, origin: Origin, probe: Probe) -> Self {
         let detached = origin == Origin::Execute;
         Self {
             header: Header { flags: AtomicU8::new(0), origin },
-            slot: Mutex::new(Slot { stage: Stage::Waiting(closure), waker: None, detached }),
+            slot: Mutex::new(Slot { stage: Stage::Waiting(closure, probe), waker: None, detached }),
         }
     }
 
     pub(crate) fn take_closure(&self) -> Option<F> {
+        self.take_work().map(|(closure, _)| closure)
+    }
+
+    fn take_work(&self) -> Option<(F, Probe)> {
         let mut slot = self.slot.lock();
         match mem::replace(&mut slot.stage, Stage::Empty) {
-            Stage::Waiting(closure) => Some(closure),
+            Stage::Waiting(closure, probe) => Some((closure, probe)),
             other => {
                 slot.stage = other;
                 None
@@ -148,7 +153,8 @@ impl<F: FnOnce() -> T + Send, T: Send> Tracked for Cell<F, T> {
     }
 
     fn run(&self, hooks: &Hooks) -> Option<Fate> {
-        let outcome = hooks.run_task(self.take_closure()?);
+        let (closure, probe) = self.take_work()?;
+        let outcome = hooks.run_task(|| probe.run(closure));
         let fate = Fate::of(&outcome);
         self.store(outcome.map_err(JoinError::panicked));
         Some(fate)

@@ -7,6 +7,8 @@ mod cancel;
 mod drop_pool;
 mod hooks;
 mod join;
+#[cfg(feature = "serde")]
+mod load_settings;
 mod panic;
 mod priority;
 mod reconfigure;
@@ -17,7 +19,11 @@ mod shutdown;
 mod spawn;
 mod stats;
 mod submit_async;
+#[cfg(feature = "tracing")]
+mod subscriber;
 mod support;
+#[cfg(feature = "timings")]
+mod timings;
 mod traces;
 mod user_code;
 mod wait_idle;

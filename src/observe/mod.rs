@@ -1,0 +1,117 @@
+//! Watching a pool: spans, events, timings and metrics, each behind its feature.
+//!
+//! The rest of the crate calls in here unconditionally. With the features off, the types are empty
+//! and the calls compile to nothing.
+
+// Some arguments are there only for the timings.
+#![cfg_attr(not(feature = "timings"), allow(unused_variables))]
+
+#[cfg(feature = "tracing")]
+mod events;
+#[cfg(feature = "tracing")]
+mod span;
+#[cfg(feature = "timings")]
+mod stopwatch;
+#[cfg(feature = "timings")]
+mod timings;
+
+pub(crate) use self::events::{abandoned, failed_start, judged, spawned};
+#[cfg(feature = "timings")]
+pub use self::timings::{Distribution, Timings};
+
+use crate::pool::Pool;
+use crate::task::Call;
+
+/// What the builder asked to have watched.
+#[derive(Clone, Default)]
+pub(crate) struct Options {
+    #[cfg(feature = "timings")]
+    timings: bool,
+}
+
+/// What a pool keeps in order to be watched.
+pub(crate) struct Observer {
+    #[cfg(feature = "timings")]
+    ledger: Option<stopwatch::Ledger>,
+    #[cfg(feature = "tracing")]
+    events: events::Throttles,
+}
+
+impl Observer {
+    pub(crate) fn new(options: &Options) -> Self {
+        Self {
+            #[cfg(feature = "timings")]
+            ledger: options.timings.then(stopwatch::Ledger::new),
+            #[cfg(feature = "tracing")]
+            events: events::Throttles::default(),
+        }
+    }
+}
+
+/// What a task carries from its submitter to the thread that runs it.
+///
+/// Making, running or dropping one may call a subscriber, so none of these is done under a lock.
+pub(crate) struct Probe {
+    #[cfg(feature = "tracing")]
+    span: Option<span::Carried>,
+    #[cfg(feature = "timings")]
+    stamp: Option<stopwatch::Stamp>,
+}
+
+impl Probe {
+    /// For a task that this thread is submitting now.
+    #[inline]
+    pub(crate) fn new(pool: &Pool) -> Self {
+        Self {
+            #[cfg(feature = "tracing")]
+            span: span::Carried::current(),
+            #[cfg(feature = "timings")]
+            stamp: pool.observer.ledger.as_ref().map(|_| stopwatch::Stamp::now(pool)),
+        }
+    }
+
+    /// Whether it holds nothing, so that a plain task can travel without it.
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        #[cfg(feature = "tracing")]
+        if self.span.is_some() {
+            return false;
+        }
+        #[cfg(feature = "timings")]
+        if self.stamp.is_some() {
+            return false;
+        }
+        true
+    }
+
+    /// Runs `task` in its submitter's span, and times it, whether it returns or panics.
+    #[inline]
+    pub(crate) fn run<T>(self, task: impl FnOnce() -> T) -> T {
+        #[cfg(feature = "tracing")]
+        let _visit = span::Visit::begin(self.span);
+        #[cfg(feature = "timings")]
+        let _stopwatch = self.stamp.map(stopwatch::Stopwatch::start);
+        task()
+    }
+}
+
+/// A plain task and its probe.
+pub(crate) struct Probed<C>(pub(crate) C, pub(crate) Probe);
+
+impl<C: Call> Call for Probed<C> {
+    fn call(self) {
+        self.1.run(|| self.0.call());
+    }
+}
+
+#[cfg(not(feature = "tracing"))]
+mod events {
+    use crate::pool::{Pool, Verdict};
+
+    pub(crate) fn spawned(_: &Pool, _: Option<&std::io::Error>) {}
+    pub(crate) fn failed_start(_: &Pool, _: &str) {}
+    pub(crate) fn abandoned(_: &Pool, _: usize, _: crate::task::Fate) {}
+    pub(crate) fn judged(_: &Pool, verdict: Verdict) -> Verdict {
+        verdict
+    }
+}
