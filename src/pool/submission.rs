@@ -106,21 +106,22 @@ struct Submission<'p> {
     /// Set when the task first finds the pool full. From then on it only waits for room, up to the
     /// deadline inside, so the policy and `on_reject` see it once.
     blocked: Option<Option<Instant>>,
+    /// Kept between waits, or two submitters could take turns at being refused a thread for ever.
+    spawn_error: Option<io::Error>,
 }
 
 impl<'p> Submission<'p> {
     fn new(pool: &'p Arc<Pool>, request: Request) -> Self {
-        Self { pool, request, wait: Wait::new(pool, Until::Room), blocked: None }
+        Self { pool, request, wait: Wait::new(pool, Until::Room), blocked: None, spawn_error: None }
     }
 
     fn advance(&mut self, mut intake: Locked<'p>, mut job: Job) -> Progress {
         let pool = self.pool;
-        let mut spawn_error = None;
         loop {
             if !self.is_welcome() {
                 return self.refuse_closed(intake, job);
             }
-            let may_grow = spawn_error.is_none();
+            let may_grow = self.spawn_error.is_none();
             job = match pool.admit(&mut intake, job, self.request.priority, may_grow) {
                 Step::Accepted(ticket) => {
                     pool.call_worker(intake);
@@ -129,7 +130,7 @@ impl<'p> Submission<'p> {
                 Step::StartWorker(job) => match self.start_worker(intake, job) {
                     Ok(progress) => return progress,
                     Err((job, error)) => {
-                        spawn_error = Some(error);
+                        self.spawn_error = Some(error);
                         intake = pool.lock();
                         job
                     }
@@ -142,7 +143,7 @@ impl<'p> Submission<'p> {
                 Step::AwaitSpawn(job) => {
                     return Progress::Wait(job, Until::SpawnsEnded(intake.crew.spawns_ended + 1));
                 }
-                Step::Full(job, census) => match spawn_error {
+                Step::Full(job, census) => match self.spawn_error.take() {
                     Some(error) => return self.refuse(intake, job, Cause::SpawnFailed(error)),
                     None => return self.on_full(intake, job, census),
                 },
