@@ -1,12 +1,12 @@
 //! Things for a model's tasks to do.
 
 use std::future::poll_fn;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
 
 use eager_pool::{model, Handle, Stats};
-use loom::sync::atomic::AtomicBool;
+use loom::sync::atomic::{AtomicBool, AtomicUsize};
 
 /// Holds threads until it is opened.
 #[derive(Clone, Default)]
@@ -43,7 +43,7 @@ impl Gate {
     }
 }
 
-/// A count that loom doesn't see, so it adds no schedules and orders no memory.
+/// A count that is never stale and orders no memory. Loom tries its uses in every order.
 #[derive(Clone, Default)]
 pub struct Tally(Arc<AtomicUsize>);
 
@@ -53,7 +53,7 @@ impl Tally {
     }
 
     pub fn get(&self) -> usize {
-        self.0.load(Ordering::Relaxed)
+        self.0.fetch_add(0, Ordering::Relaxed)
     }
 
     /// Adds one, and gives the count before. It stands for users' code, so no lock may be held.
