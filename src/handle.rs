@@ -128,7 +128,7 @@ impl Handle {
         self.task().submit_async(task)
     }
 
-    /// Starts a submit that has options, such as a priority.
+    /// Starts a submit that has options, such as a priority or a deadline.
     #[inline]
     pub fn task(&self) -> TaskBuilder<'_> {
         TaskBuilder::new(&self.pool)
@@ -184,12 +184,13 @@ impl Handle {
 
 /// # Shutting down
 impl Handle {
-    /// Refuses new tasks and lets accepted ones finish. It doesn't wait for them.
+    /// Refuses new tasks, cancels pending timers, and lets accepted tasks finish. It doesn't wait.
     ///
     /// The pool's own running tasks may still submit, so that a job which unfolds as it runs can
     /// finish. A task that resubmits itself for ever must check [`is_shutdown`](Self::is_shutdown).
     pub fn shutdown(&self) {
         self.pool.shutdown();
+        self.pool.alarms.cancel_timers();
     }
 
     /// Refuses everyone, and cancels every task that hasn't started.
@@ -198,7 +199,9 @@ impl Handle {
     /// `submit` resolve their handles as cancelled. Running tasks see
     /// [`cancellation_requested`](crate::cancellation_requested), and are not waited for.
     pub fn shutdown_now(&self) -> Vec<Task> {
-        self.pool.shutdown_now()
+        let tasks = self.pool.shutdown_now();
+        self.pool.alarms.cancel_timers();
+        tasks
     }
 
     /// Whether any kind of shutdown has begun.

@@ -78,9 +78,11 @@ impl Drop for ThreadPool {
     fn drop(&mut self) {
         let pool = &self.handle.pool;
         pool.disown(std::thread::panicking());
+        pool.alarms.cancel_timers();
         if self.wait_on_drop && !context::is_inside(pool) && !context::is_home(pool) {
             self.wait_terminated();
             pool.join_threads();
+            pool.alarms.join_threads();
         }
     }
 }

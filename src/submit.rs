@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::future::Future;
+use std::time::Duration;
 
 use crate::observe::{Probe, Probed};
 use crate::pool::{Pool, Request, Verdict, WhenFull};
 use crate::rejected::Refusal;
-use crate::sync::Arc;
+use crate::schedule::expiry;
+use crate::sync::{self, Arc};
 use crate::task::{Call, Cell, Job, Origin, Thunk};
 use crate::{JoinHandle, Rejected};
 
@@ -26,18 +28,41 @@ use crate::{JoinHandle, Rejected};
 pub struct TaskBuilder<'p> {
     pool: &'p Arc<Pool>,
     priority: i32,
+    start_within: Option<Duration>,
 }
 
 impl<'p> TaskBuilder<'p> {
     #[inline]
     pub(crate) fn new(pool: &'p Arc<Pool>) -> Self {
-        Self { pool, priority: 0 }
+        Self { pool, priority: 0, start_within: None }
     }
 
     /// Sets the task's priority: higher starts first, and the default is 0. Only a pool in
     /// [priority order](crate::QueueOrder::Priority) heeds it.
     pub fn priority(self, priority: i32) -> Self {
         Self { priority, ..self }
+    }
+
+    /// Gives the task `limit` in which to start, counted from the call that submits it.
+    ///
+    /// A task that hasn't started by then never will. It is dropped, its place in the queue is freed
+    /// and its handle says [expired](crate::JoinError::is_expired), even if every worker is stuck.
+    /// If its submitter is still waiting for room, the wait ends with `Ok`, and the task has expired
+    /// all the same. With a zero limit it always expires. A task that has started is not affected.
+    ///
+    /// ```
+    /// use std::{sync::mpsc, time::Duration};
+    ///
+    /// let pool = eager_pool::ThreadPool::builder().threads(1).build()?;
+    /// let (release, stuck) = mpsc::channel::<()>();
+    /// pool.execute(move || _ = stuck.recv())?;
+    /// let quote = pool.task().start_within(Duration::from_millis(5)).submit(|| 99)?;
+    /// assert!(quote.join().unwrap_err().is_expired());
+    /// drop(release);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn start_within(self, limit: Duration) -> Self {
+        Self { start_within: Some(limit), ..self }
     }
 
     /// See [`Handle::execute`](crate::Handle::execute).
@@ -103,6 +128,11 @@ impl<'p> TaskBuilder<'p> {
     where
         Apply<V, F>: Call,
     {
+        if self.start_within.is_some() {
+            return self
+                .send_with_deadline(Thunk::new(work), when_full)
+                .map_err(|(thunk, why)| Rejected::new(thunk.into_inner::<Apply<V, F>>().0, why));
+        }
         let probe = Probe::new(self.pool);
         if probe.is_empty() {
             self.send_thunk(work, when_full).map_err(|(work, why)| Rejected::new(work.0, why))
@@ -124,6 +154,22 @@ impl<'p> TaskBuilder<'p> {
         }
     }
 
+    /// A plain task needs a cell after all, to hold its deadline.
+    #[inline(never)]
+    fn send_with_deadline(self, thunk: Thunk, when_full: WhenFull) -> Result<(), (Thunk, Refusal)> {
+        let cell = Arc::new(self.cell(thunk, Origin::Execute));
+        let request = Request { priority: self.priority, when_full };
+        match expiry::submit(self.pool, cell.clone(), request) {
+            Ok(_) => Ok(()),
+            Err((_, why)) => Err((cell.take_closure().expect("a refused task hasn't run"), why)),
+        }
+    }
+
+    fn cell<F, T>(self, task: F, origin: Origin) -> Cell<F, T> {
+        let deadline = self.start_within.and_then(sync::deadline_after);
+        Cell::new(task, origin, Probe::new(self.pool)).start_by(deadline)
+    }
+
     pub(crate) fn send_tracked<F, T>(
         self,
         task: F,
@@ -134,9 +180,9 @@ impl<'p> TaskBuilder<'p> {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        let cell = Arc::new(Cell::new(task, origin, Probe::new(self.pool)));
+        let cell = Arc::new(self.cell(task, origin));
         let request = Request { priority: self.priority, when_full };
-        let verdict = self.pool.submit(Job::Tracked(cell.clone()), request);
+        let verdict = expiry::submit(self.pool, cell.clone(), request);
         conclude(self.pool.clone(), cell, verdict)
     }
 
@@ -150,9 +196,9 @@ impl<'p> TaskBuilder<'p> {
         T: Send + 'static,
     {
         let (pool, priority) = (self.pool.clone(), self.priority);
-        let cell = Arc::new(Cell::new(task, origin, Probe::new(self.pool)));
+        let cell = Arc::new(self.cell(task, origin));
         async move {
-            let verdict = pool.submit_async(Job::Tracked(cell.clone()), priority).await;
+            let verdict = expiry::submit_async(&pool, cell.clone(), priority).await;
             conclude(pool, cell, verdict)
         }
     }
@@ -190,6 +236,7 @@ impl fmt::Debug for TaskBuilder<'_> {
         f.debug_struct("TaskBuilder")
             .field("pool", &self.pool.name)
             .field("priority", &self.priority)
+            .field("start_within", &self.start_within)
             .finish()
     }
 }

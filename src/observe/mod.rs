@@ -70,6 +70,14 @@ impl Probe {
         }
     }
 
+    /// For a task that was made earlier and is being submitted now.
+    #[cfg(feature = "timings")]
+    pub(crate) fn restamp(&mut self) {
+        if let Some(stamp) = &mut self.stamp {
+            stamp.submitted = crate::sync::now();
+        }
+    }
+
     /// Whether it holds nothing, so that a plain task can travel without it.
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {

@@ -56,7 +56,7 @@ impl Ledger {
 /// be written by the submitter and the worker for every task.
 pub(super) struct Stamp {
     pool: u64,
-    submitted: Instant,
+    pub(super) submitted: Instant,
 }
 
 impl Stamp {

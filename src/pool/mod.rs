@@ -38,6 +38,7 @@ use self::waiters::Waiters;
 use crate::hooks::Hooks;
 use crate::limits::Limits;
 use crate::observe::Observer;
+use crate::schedule::Alarms;
 use crate::stats::Counters;
 use crate::sync::{Arc, AtomicBool, AtomicU64, CachePadded, Mutex, MutexGuard};
 use crate::{Builder, RejectionPolicy};
@@ -45,7 +46,9 @@ use crate::{Builder, RejectionPolicy};
 pub(crate) struct Pool {
     pub(crate) id: u64,
     pub(crate) name: Arc<str>,
-    stack_size: Option<usize>,
+    pub(crate) stack_size: Option<usize>,
+    /// Only kept here: nothing in this module uses them.
+    pub(crate) alarms: Alarms,
     hooks: Hooks,
     #[cfg_attr(not(any(feature = "timings", feature = "tracing")), allow(dead_code))]
     pub(crate) observer: Observer,
@@ -103,6 +106,7 @@ impl Pool {
             id: NEXT_ID.fetch_add(1, crate::sync::Ordering::Relaxed),
             name: builder.name.into(),
             stack_size: builder.stack_size,
+            alarms: Alarms::default(),
             hooks: builder.hooks,
             observer: Observer::new(&builder.observe),
             ctl: AtomicCtl::new().into(),

@@ -1,6 +1,8 @@
 //! One task's way in: through admission and, if need be, a spawn, a wait or the rejection policy.
 
+use std::future::poll_fn;
 use std::io;
+use std::task::Poll;
 use std::time::Instant;
 
 use super::admission::Step;
@@ -56,13 +58,14 @@ impl Pool {
             match progress {
                 Progress::Done(verdict) => return observe::judged(self, verdict),
                 Progress::Wait(job, until) => {
-                    submission.block(until);
+                    submission.block(until, &job);
                     progress = submission.advance(self.lock(), job);
                 }
             }
         }
     }
 
+    /// A job with a deadline expires at the first poll after it. The caller sees that one comes.
     pub(crate) async fn submit_async(self: &Arc<Self>, job: Job, priority: i32) -> Verdict {
         /// Gives a fate to a task whose future is dropped while it waits.
         struct CancelOnDrop<'p>(&'p Pool);
@@ -84,7 +87,7 @@ impl Pool {
                 Progress::Done(verdict) => return observe::judged(self, verdict),
                 Progress::Wait(job, until) => {
                     let cancel = CancelOnDrop(self);
-                    submission.wait.again(until).await;
+                    submission.wait(until, &job).await;
                     std::mem::forget(cancel);
                     progress = submission.advance(self.lock(), job);
                 }
@@ -120,6 +123,10 @@ impl<'p> Submission<'p> {
         loop {
             if !self.is_welcome() {
                 return self.refuse_closed(intake, job);
+            }
+            if job.is_late() {
+                pool.abandon(intake, [job], Fate::Expired);
+                return Progress::Done(Ok(None));
             }
             let may_grow = self.spawn_error.is_none();
             job = match pool.admit(&mut intake, job, self.request.priority, may_grow) {
@@ -294,7 +301,7 @@ impl<'p> Submission<'p> {
         }
     }
 
-    fn block(&mut self, until: Until) {
+    fn block(&mut self, until: Until, job: &Job) {
         let mut deadline = None;
         if until == Until::Room {
             // Relaxed: a hint to try again, which is done under the lock.
@@ -305,7 +312,15 @@ impl<'p> Submission<'p> {
             }
             deadline = self.blocked.flatten();
         }
-        self.wait.again(until).block(deadline);
+        let start_by = job.deadline().map(|deadline| deadline.at);
+        self.wait.again(until).block(deadline.into_iter().chain(start_by).min());
+    }
+
+    async fn wait(&mut self, until: Until, job: &Job) {
+        let wait = self.wait.again(until);
+        poll_fn(|cx| if job.is_late() { Poll::Ready(()) } else { wait.poll_with(cx.waker()) })
+            .await;
+        wait.leave();
     }
 }
 
@@ -318,6 +333,16 @@ fn closed(intake: &super::Intake) -> Cause {
 }
 
 impl Pool {
+    /// Counts a task that is refused before admission: because a thread that it needs besides a
+    /// worker can't be started, or else because the pool is shut down.
+    pub(crate) fn turn_away(&self, spawn_error: Option<io::Error>) -> Refusal {
+        let mut intake = self.lock();
+        intake.counters.submitted += 1;
+        intake.counters.spawn_failures += u64::from(spawn_error.is_some());
+        let cause = spawn_error.map_or_else(|| closed(&intake), Cause::SpawnFailed);
+        self.refusal(&mut intake, cause)
+    }
+
     fn refusal(&self, intake: &mut super::Intake, cause: Cause) -> Refusal {
         intake.counters.rejected += 1;
         let census = match cause {

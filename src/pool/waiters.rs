@@ -87,7 +87,7 @@ impl<P: Borrow<Arc<Pool>>> Wait<P> {
         released
     }
 
-    fn poll_with(&mut self, waker: &Waker) -> Poll<()> {
+    pub(super) fn poll_with(&mut self, waker: &Waker) -> Poll<()> {
         let pool = self.pool.borrow();
         // Cloning and dropping a waker are users' code, so both are done outside the lock.
         let mut waker = waker.clone();
@@ -115,7 +115,7 @@ impl<P: Borrow<Arc<Pool>>> Wait<P> {
         }
     }
 
-    fn leave(&mut self) {
+    pub(super) fn leave(&mut self) {
         let (true, Some(place)) = (mem::take(&mut self.listed), self.place) else {
             return;
         };

@@ -1,12 +1,14 @@
 //! The meeting place of a task and its handle: one allocation for the closure, then the result.
 //!
 //! The cell doesn't decide whether a queued task runs or is cancelled. Whoever takes the task out
-//! of the queue does, and the pool's locks make that one thread.
+//! of the queue does, and the pool's locks make that one thread. A task that can be cancelled
+//! while it is outside the queue, as a timer can, goes to whoever takes its closure.
 
 use std::mem;
 use std::task::{Poll, Waker};
+use std::time::Instant;
 
-use super::{Fate, Origin};
+use super::{Deadline, Fate, Origin, Thunk};
 use crate::hooks::{contain, Hooks};
 use crate::observe::Probe;
 use crate::sync::{AtomicU8, Mutex, Ordering};
@@ -23,9 +25,15 @@ const ASKED_TO_STOP: u8 = 4;
 pub(crate) struct Header {
     flags: AtomicU8,
     pub(crate) origin: Origin,
+    /// Boxed, since few tasks have one.
+    deadline: Option<Box<Deadline>>,
 }
 
 impl Header {
+    pub(crate) fn deadline(&self) -> Option<&Deadline> {
+        self.deadline.as_deref()
+    }
+
     pub(crate) fn is_published(&self) -> bool {
         self.has(PUBLISHED)
     }
@@ -61,8 +69,14 @@ impl Header {
 /// A cell as the pool sees it. It calls `run` or `abandon`, and then `publish`.
 pub(crate) trait Tracked: Send + Sync {
     fn header(&self) -> &Header;
-    /// Runs the closure and stores its outcome. `None` if the closure was already gone.
+    /// Runs the closure, unless it is too late, and stores the outcome. `None` if the closure was
+    /// already gone.
     fn run(&self, hooks: &Hooks) -> Option<Fate>;
+    /// As `run`, for a cell with no handle: a panic goes to the caller.
+    fn run_unguarded(&self);
+    /// Has the timings count the task's wait from now.
+    #[cfg(feature = "timings")]
+    fn restamp(&self);
     /// Drops the closure and stores `why`. False if the closure was already gone.
     fn abandon(&self, why: Fate) -> bool;
     /// Shows the stored outcome to the handle, and wakes it.
@@ -77,6 +91,23 @@ pub(crate) trait Joinable<T>: Tracked {
     fn take(&self) -> Result<T, JoinError>;
     /// Says that nobody will take the outcome.
     fn detach(&self);
+}
+
+/// What a cell can run. A [`Thunk`] is no closure, since its caller may need it back as it was.
+pub(crate) trait Body<T>: Send {
+    fn run(self) -> T;
+}
+
+impl<F: FnOnce() -> T + Send, T> Body<T> for F {
+    fn run(self) -> T {
+        self()
+    }
+}
+
+impl Body<()> for Thunk {
+    fn run(self) {
+        Thunk::run(self);
+    }
 }
 
 pub(crate) struct Cell<F, T> {
@@ -114,24 +145,36 @@ impl<F, T> Cell<F, T> {
     pub(crate) fn new(closure: F, origin: Origin, probe: Probe) -> Self {
         let detached = origin == Origin::Execute;
         Self {
-            header: Header { flags: AtomicU8::new(0), origin },
+            header: Header { flags: AtomicU8::new(0), origin, deadline: None },
             slot: Mutex::new(Slot { stage: Stage::Waiting(closure, probe), waker: None, detached }),
         }
     }
 
-    pub(crate) fn take_closure(&self) -> Option<F> {
-        self.take_work().map(|(closure, _)| closure)
+    pub(crate) fn start_by(mut self, deadline: Option<Instant>) -> Self {
+        self.header.deadline = deadline.map(|at| Box::new(Deadline::new(at)));
+        self
     }
 
-    fn take_work(&self) -> Option<(F, Probe)> {
+    pub(crate) fn take_closure(&self) -> Option<F> {
+        self.claim(|_| ()).map(|(closure, _)| closure)
+    }
+
+    /// Takes the closure and calls `mark` in one step, so that whoever finds it gone sees the mark.
+    fn claim(&self, mark: impl FnOnce(&Header)) -> Option<(F, Probe)> {
         let mut slot = self.slot.lock();
-        match mem::replace(&mut slot.stage, Stage::Empty) {
-            Stage::Waiting(closure, probe) => Some((closure, probe)),
+        let work = match mem::replace(&mut slot.stage, Stage::Empty) {
+            Stage::Waiting(closure, probe) => (closure, probe),
             other => {
                 slot.stage = other;
-                None
+                return None;
             }
+        };
+        mark(&self.header);
+        drop(slot);
+        if let Some(deadline) = self.header.deadline() {
+            deadline.end();
         }
+        Some(work)
     }
 
     /// An unwanted outcome is dropped here or in `detach`, never in `publish`: by then the worker
@@ -147,25 +190,41 @@ impl<F, T> Cell<F, T> {
     }
 }
 
-impl<F: FnOnce() -> T + Send, T: Send> Tracked for Cell<F, T> {
+impl<F: Body<T>, T: Send> Tracked for Cell<F, T> {
     fn header(&self) -> &Header {
         &self.header
     }
 
     fn run(&self, hooks: &Hooks) -> Option<Fate> {
-        let (closure, probe) = self.take_work()?;
-        let outcome = hooks.run_task(|| probe.run(closure));
+        if self.header.deadline().is_some_and(Deadline::has_passed) {
+            return self.abandon(Fate::Expired).then_some(Fate::Expired);
+        }
+        let (closure, probe) = self.claim(|_| ())?;
+        let outcome = hooks.run_task(|| probe.run(|| closure.run()));
         let fate = Fate::of(&outcome);
         self.store(outcome.map_err(JoinError::panicked));
         Some(fate)
     }
 
+    fn run_unguarded(&self) {
+        let is_late = self.header.deadline().is_some_and(Deadline::has_passed);
+        if let Some((closure, probe)) = self.claim(|_| ()).filter(|_| !is_late) {
+            probe.run(|| closure.run());
+        }
+    }
+
+    #[cfg(feature = "timings")]
+    fn restamp(&self) {
+        if let Stage::Waiting(_, probe) = &mut self.slot.lock().stage {
+            probe.restamp();
+        }
+    }
+
     fn abandon(&self, why: Fate) -> bool {
-        let Some(closure) = self.take_closure() else {
+        let Some(work) = self.claim(Header::condemn) else {
             return false;
         };
-        self.header.condemn();
-        contain(|| drop(closure));
+        contain(|| drop(work));
         self.store(Err(JoinError::never_ran(why)));
         true
     }
@@ -182,7 +241,7 @@ impl<F: FnOnce() -> T + Send, T: Send> Tracked for Cell<F, T> {
     }
 }
 
-impl<F: FnOnce() -> T + Send, T: Send> Joinable<T> for Cell<F, T> {
+impl<F: Body<T>, T: Send> Joinable<T> for Cell<F, T> {
     fn poll(&self, waker: &Waker) -> Poll<Result<T, JoinError>> {
         let mut waker = Some(waker.clone());
         let mut slot = self.slot.lock();

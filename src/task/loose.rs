@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Fate, Job};
+use super::{Fate, Job, Origin};
 use crate::context;
 use crate::hooks::Hooks;
 
@@ -31,7 +31,8 @@ impl Task {
         Self(Some(job))
     }
 
-    /// Runs the task on this thread, without its pool's hooks or counters.
+    /// Runs the task on this thread, without its pool's hooks or counters. A task that is past its
+    /// [deadline](crate::TaskBuilder::start_within) is dropped instead.
     ///
     /// # Panics
     ///
@@ -39,6 +40,9 @@ impl Task {
     pub fn run(mut self) {
         match self.0.take() {
             Some(Job::Plain(thunk)) => thunk.run(),
+            Some(Job::Tracked(cell)) if cell.header().origin == Origin::Execute => {
+                cell.run_unguarded()
+            }
             Some(Job::Tracked(cell)) => {
                 let ran = context::as_task(Some(cell.clone()), || cell.run(&Hooks::default()));
                 // Its handle may have cancelled it meanwhile.

@@ -1,10 +1,12 @@
 //! A unit of work, from the submitter's closure to its fate.
 
 mod cell;
+mod deadline;
 mod loose;
 mod thunk;
 
 pub(crate) use self::cell::{Cell, Joinable, Tracked};
+pub(crate) use self::deadline::Deadline;
 pub use self::loose::Task;
 pub(crate) use self::thunk::{Call, Thunk};
 
@@ -57,6 +59,18 @@ impl Job {
         }
     }
 
+    pub(crate) fn deadline(&self) -> Option<&Deadline> {
+        match self {
+            Self::Plain(_) => None,
+            Self::Tracked(cell) => cell.header().deadline(),
+        }
+    }
+
+    /// Whether it is past the time by which the job had to start.
+    pub(crate) fn is_late(&self) -> bool {
+        self.deadline().is_some_and(Deadline::has_passed)
+    }
+
     /// Runs the job. The caller counts the fate first, and then publishes the cell, if there is one.
     #[inline]
     pub(crate) fn run(self, hooks: &Hooks) -> (Fate, Option<Arc<dyn Tracked>>) {
@@ -70,8 +84,11 @@ impl Job {
                 (fate, None)
             }
             Self::Tracked(cell) => {
-                let fate = context::as_task(Some(cell.clone()), || cell.run(hooks));
-                (fate.expect("a job in the pool's hands has its closure"), Some(cell))
+                match context::as_task(Some(cell.clone()), || cell.run(hooks)) {
+                    Some(fate) => (fate, Some(cell)),
+                    // A timer's cancel took the closure, and publishes the cell itself.
+                    None => (Fate::Cancelled, None),
+                }
             }
         }
     }
