@@ -3,15 +3,19 @@
 
 #[cfg(eager_pool_loom)]
 pub(crate) mod loom;
-#[cfg(not(eager_pool_loom))]
+#[cfg(not(any(eager_pool_loom, eager_pool_shuttle)))]
 mod os;
+#[cfg(eager_pool_shuttle)]
+mod shuttle;
 #[cfg(not(eager_pool_loom))]
 mod spin;
 
 #[cfg(eager_pool_loom)]
 pub(crate) use self::loom::*;
-#[cfg(not(eager_pool_loom))]
+#[cfg(not(any(eager_pool_loom, eager_pool_shuttle)))]
 pub(crate) use self::os::*;
+#[cfg(eager_pool_shuttle)]
+pub(crate) use self::shuttle::*;
 #[cfg(not(eager_pool_loom))]
 pub(crate) use self::spin::Spinner;
 pub(crate) use crossbeam_utils::CachePadded;
