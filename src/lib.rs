@@ -54,10 +54,12 @@
 pub mod model;
 pub mod queue;
 
+mod batch;
 mod builder;
 mod config_error;
 mod context;
 mod cpu_clock;
+mod global;
 mod handle;
 mod hooks;
 mod join;
@@ -78,9 +80,11 @@ mod submit;
 mod sync;
 mod task;
 
+pub use crate::batch::{join_all, Map, Scope, ScopedJoinHandle};
 pub use crate::builder::Builder;
 pub use crate::config_error::ConfigError;
 pub use crate::context::cancellation_requested;
+pub use crate::global::{global, init_global, InitGlobalError};
 pub use crate::handle::Handle;
 pub use crate::join::JoinHandle;
 pub use crate::join_error::JoinError;

@@ -1,0 +1,170 @@
+//! The pool that a whole process shares.
+
+use std::error::Error;
+// A static needs a `const` lock, which a model checker's isn't. It guards no protocol of a pool's.
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{fmt, mem};
+
+use crate::{Admission, Builder, ConfigError, Handle, RejectionPolicy, ThreadPool};
+
+/// No user code runs under this lock, so a hook or a `Drop` may call [`global`].
+static SHARED: Mutex<Shared> =
+    Mutex::new(Shared { pool: None, recipe: None, draining: Vec::new() });
+
+struct Shared {
+    pool: Option<ThreadPool>,
+    /// From [`init_global`].
+    recipe: Option<Builder>,
+    /// Earlier pools. Dropping one would wait for its tasks, so it is kept until it has none.
+    draining: Vec<ThreadPool>,
+}
+
+fn lock() -> MutexGuard<'static, Shared> {
+    SHARED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Shared {
+    fn running(&self) -> Option<&Handle> {
+        self.pool.as_deref().filter(|pool| !pool.is_shutdown())
+    }
+
+    /// Gives the earlier pools that have terminated, to be dropped after the lock.
+    fn install(&mut self, pool: ThreadPool) -> Vec<ThreadPool> {
+        let earlier = mem::take(&mut self.draining).into_iter().chain(self.pool.replace(pool));
+        let (terminated, draining) = earlier.partition(|pool| pool.is_terminated());
+        self.draining = draining;
+        terminated
+    }
+}
+
+fn defaults(cpus: usize) -> Builder {
+    ThreadPool::builder()
+        .name("eager-global")
+        .admission(Admission::Standard)
+        .core_threads((cpus * 3 / 4).max(1))
+        .max_threads(cpus)
+        .queue_capacity(300)
+        .keep_alive(Duration::from_secs(1))
+        .rejection_policy(RejectionPolicy::CallerRuns)
+}
+
+/// The shared pool. It is made on first use, and made again if it was shut down.
+///
+/// Unless [`init_global`] came first, it is in [standard order](Admission::Standard), with a core of
+/// three quarters of the CPUs (at least 1), a max of the CPUs, a queue of 300, a keep-alive of 1
+/// second and [`CallerRuns`](RejectionPolicy::CallerRuns).
+///
+/// Nothing waits for its tasks when `main` returns. Call [`wait_idle`](Handle::wait_idle) first if
+/// they must finish.
+///
+/// ```
+/// let answer = eager_pool::global().submit(|| 6 * 7)?;
+/// assert_eq!(answer.join()?, 42);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn global() -> Handle {
+    let mut shared = lock();
+    if let Some(pool) = shared.running() {
+        return pool.clone();
+    }
+    let builder = shared.recipe.clone().unwrap_or_else(|| defaults(num_cpus::get()));
+    // With no thread to start, building runs no user code and can fail only on a bad setting.
+    let pool = builder.prestart(false).build().expect("these settings are known to be valid");
+    let handle = pool.handle().clone();
+    let terminated = shared.install(pool);
+    drop(shared);
+    drop(terminated);
+    handle
+}
+
+/// Makes the shared pool from `builder`, in place of the defaults. Call it early in `main`.
+///
+/// If that pool is shut down, [`global`] makes the next from the same builder, but doesn't prestart it.
+///
+/// # Errors
+///
+/// If the shared pool is already running, or `builder` can't [build](Builder::build). Then nothing
+/// changes.
+///
+/// ```
+/// use eager_pool::{global, init_global, ThreadPool};
+///
+/// init_global(ThreadPool::builder().name("app").max_threads(64))?;
+/// assert_eq!(global().stats().max_threads, 64);
+/// # Ok::<(), eager_pool::InitGlobalError>(())
+/// ```
+pub fn init_global(builder: Builder) -> Result<(), InitGlobalError> {
+    if lock().running().is_some() {
+        return Err(InitGlobalError::TooLate);
+    }
+    // Built outside the lock, since a prestart calls the thread factory. So ask again afterwards.
+    let pool = builder.clone().build().map_err(InitGlobalError::Config)?;
+    let mut shared = lock();
+    if shared.running().is_some() {
+        drop(shared);
+        return Err(InitGlobalError::TooLate);
+    }
+    let replaced = (shared.install(pool), shared.recipe.replace(builder));
+    drop(shared);
+    drop(replaced);
+    Ok(())
+}
+
+/// Why [`init_global`] changed nothing.
+///
+/// ```
+/// use eager_pool::{global, init_global, InitGlobalError, ThreadPool};
+///
+/// global();
+/// assert!(matches!(init_global(ThreadPool::builder()), Err(InitGlobalError::TooLate)));
+/// ```
+#[non_exhaustive]
+pub enum InitGlobalError {
+    /// [`global`] or [`init_global`] has already made the shared pool, and it isn't shut down.
+    TooLate,
+    /// The builder's settings were refused.
+    Config(ConfigError),
+}
+
+impl fmt::Display for InitGlobalError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooLate => f.write_str(
+                "init_global came too late, since the shared pool is already running: \
+                 call it once, before the first global(), or use global().reconfigure",
+            ),
+            Self::Config(error) => error.fmt(f),
+        }
+    }
+}
+
+/// Shows the message too, since `unwrap` and a `main` that returns an error print this form.
+impl fmt::Debug for InitGlobalError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let variant = if matches!(self, Self::TooLate) { "TooLate" } else { "Config" };
+        write!(f, "{variant}({self})")
+    }
+}
+
+impl Error for InitGlobalError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        match self {
+            Self::TooLate => None,
+            Self::Config(error) => error.source(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_core_is_three_quarters_of_the_cpus_and_never_zero() {
+        for (cpus, core) in [(1, 1), (2, 1), (3, 2), (4, 3), (8, 6), (64, 48)] {
+            let stats = defaults(cpus).build().unwrap().stats();
+            assert_eq!((stats.core_threads, stats.max_threads), (core, cpus));
+        }
+    }
+}
