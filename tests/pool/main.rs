@@ -9,12 +9,14 @@ mod hooks;
 mod join;
 #[cfg(feature = "serde")]
 mod load_settings;
+mod map;
 mod panic;
 mod priority;
 mod reconfigure;
 mod reject;
 mod retire;
 mod sequences;
+mod scope;
 mod shutdown;
 mod spawn;
 mod stats;

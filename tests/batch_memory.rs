@@ -1,0 +1,106 @@
+//! A batch's memory doesn't follow its length, as a counting allocator sees it.
+
+// An allocator can't be written without it.
+#![allow(unsafe_code)]
+
+#[path = "pool/support.rs"]
+mod support;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+
+use eager_pool::{Handle, ThreadPool};
+use support::*;
+
+static LIVE: AtomicUsize = AtomicUsize::new(0);
+static PEAK: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: every call is passed on to `System` unchanged, and the counting itself never allocates.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        PEAK.fetch_max(LIVE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
+        // SAFETY: the caller upholds the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        LIVE.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: `pointer` came from `System.alloc` with this layout.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+/// One bound for every length. It is about a byte an item at a million.
+const MOST: usize = 1 << 20;
+
+/// Runs a batch of `count` tasks, while no other test measures.
+fn assert_flat(what: &'static str, count: usize, batch: fn(&Handle, usize)) {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    watchdog(move || {
+        let pool = ThreadPool::builder().threads(2).build().unwrap();
+        let before = LIVE.load(Relaxed);
+        PEAK.store(before, Relaxed);
+        batch(&pool, count);
+        let peak = PEAK.load(Relaxed) - before;
+        println!("{what}, {count} tasks: a peak of {} KiB", peak >> 10);
+        assert!(peak < MOST, "{what}: {peak} bytes for {count} tasks");
+        assert!(pool.stats().completed >= count as u64);
+    });
+}
+
+fn ordered(pool: &Handle, count: usize) {
+    assert!(pool.map(rounds(count), |n| n).map(Result::unwrap).eq(0..count));
+}
+
+fn scoped_unordered(pool: &Handle, count: usize) {
+    let sum: usize = pool.scope(|s| s.map(rounds(count), |n| n).unordered().flatten().sum());
+    assert_eq!(sum, count * (count - 1) / 2);
+}
+
+fn spawns(pool: &Handle, count: usize) {
+    let (ran, rounds) = (AtomicUsize::new(0), rounds(count));
+    pool.scope(|s| rounds.for_each(|_| drop(s.spawn(|| ran.fetch_add(1, Relaxed)))));
+    assert_eq!(ran.into_inner(), count);
+}
+
+fn spawns_on_a_worker(pool: &Handle, count: usize) {
+    let (ran, rounds) = (AtomicUsize::new(0), rounds(count));
+    let spawn_all =
+        || pool.scope(|s| rounds.for_each(|_| drop(s.spawn(|| ran.fetch_add(1, Relaxed)))));
+    // With no other worker to drain the queue.
+    let _gate = occupy(pool, 1);
+    pool.scope(|s| drop(s.spawn(spawn_all)));
+    assert_eq!(ran.into_inner(), count);
+}
+
+fn assert_the_others_flat(count: usize) {
+    assert_flat("unordered map in a scope", count, scoped_unordered);
+    assert_flat("scope", count, spawns);
+    assert_flat("scope on a worker", count, spawns_on_a_worker);
+}
+
+#[test]
+fn a_million_items_go_through_map_in_constant_memory() {
+    assert_flat("map", 1_000_000, ordered);
+}
+
+#[test]
+fn a_scope_keeps_nothing_of_a_finished_task() {
+    assert_the_others_flat(100_000);
+}
+
+#[test]
+#[ignore = "slow: cargo test --release --test batch_memory -- --ignored --nocapture"]
+fn ten_million_tasks_need_no_more() {
+    for count in [1_000_000, 10_000_000] {
+        assert_flat("map", count, ordered);
+        assert_the_others_flat(count);
+    }
+}
