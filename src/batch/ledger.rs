@@ -374,10 +374,10 @@ impl Ledger {
     }
 }
 
-impl Drop for Ledger {
+impl Drop for Book {
     fn drop(&mut self) {
-        let unraised = self.book.lock().panic.take();
-        contain(|| drop(unraised));
+        // Nobody closes the ledger of a pool's map, so a panic may be left.
+        contain(|| drop(self.panic.take()));
     }
 }
 
@@ -396,6 +396,11 @@ thread_local! {
 /// How many tasks [`Ledger::run_here`] has on this thread's stack.
 pub(super) fn depth() -> usize {
     DEPTH.with(Cell::get)
+}
+
+/// Differs between any two live threads.
+pub(super) fn thread_key() -> usize {
+    DEPTH.with(|depth| depth as *const Cell<usize> as usize)
 }
 
 /// `code` doesn't unwind: a task's panic is in its outcome.

@@ -9,7 +9,6 @@ use super::member::{Batch, Member};
 use super::Map;
 use crate::context::{self, Role};
 use crate::hooks::contain;
-use crate::sync::thread::{self, ThreadId};
 use crate::task::Fate;
 use crate::{Handle, JoinError};
 
@@ -36,7 +35,7 @@ const DEEPEST: usize = 16;
 /// ```
 pub struct Scope<'scope, 'env: 'scope> {
     batch: Batch<'scope>,
-    thread: ThreadId,
+    thread: usize,
     env: PhantomData<&'env mut &'env ()>,
 }
 
@@ -76,7 +75,7 @@ impl Handle {
         // what lives for `'env`, and nothing that names `'scope` can get out of it. Both outlast
         // `close`, and this frame can't be left before `close` returns.
         let batch = unsafe { Batch::borrowing(ledger.clone()) };
-        let scope = Scope { batch, thread: thread::current().id(), env: PhantomData };
+        let scope = Scope { batch, thread: ledger::thread_key(), env: PhantomData };
         let guard = AbortOnDrop;
         let result = catch_unwind(AssertUnwindSafe(|| body(&scope)));
         let unjoined = ledger.close();
@@ -116,7 +115,7 @@ impl<'scope> Scope<'scope, '_> {
             self.is_overfilling()
         } else {
             ledger.give_up(member.id, Fate::Cancelled);
-            thread::current().id() == self.thread
+            ledger::thread_key() == self.thread
         };
         if run_here && ledger::depth() < DEEPEST {
             ledger.run_here(member.id, true);

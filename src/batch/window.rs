@@ -89,7 +89,7 @@ impl<'a, T> Window<'a, T> {
             return Ok(wanted);
         }
         let in_queue = stats.queue_capacity.unwrap_or(usize::MAX).saturating_sub(stats.queued);
-        match in_queue.saturating_add(stats.max_threads.saturating_sub(stats.active)) {
+        match in_queue.saturating_add(stats.working_limit.saturating_sub(stats.active)) {
             0 if self.sent() > 0 => Err(Stall::PoolFull),
             room => Ok(wanted.min(room.max(1))),
         }
@@ -166,7 +166,7 @@ impl<'a, T> Window<'a, T> {
 /// The most items that may be unfinished, and the most that may be unfinished or waiting their turn.
 fn default_limits(stats: &Stats) -> (usize, usize) {
     // Tasks are queued below max only on a pool that grows when its queue is full.
-    let grows_when_full = stats.queued > 0 && stats.pool_size < stats.max_threads;
+    let grows_when_full = stats.queued > 0 && stats.pool_size < stats.working_limit;
     let fill = stats.queue_capacity.filter(|&length| grows_when_full && length <= LONGEST_FILL);
     let fill = fill.unwrap_or(0);
     (2 * stats.max_threads + 64 + fill, 16 * stats.max_threads + 1_024 + fill)

@@ -2,6 +2,7 @@
 
 mod admission;
 mod ctl;
+mod batch;
 mod expiry;
 mod handles;
 mod reconfigure;
