@@ -1,0 +1,60 @@
+//! The checksum example, on a tree of awkward files.
+#![cfg(target_os = "linux")]
+
+#[allow(dead_code)]
+#[path = "../../examples/checksum.rs"]
+mod example;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::{self, Command};
+
+use crate::support::*;
+
+#[test]
+fn the_output_is_that_of_sha256sum() {
+    watchdog(|| {
+        let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("sums-{}", process::id()));
+        let deep = root.join("a/b/c");
+        fs::create_dir_all(&deep).unwrap();
+        let odd: [&[u8]; 8] = [
+            b"a.txt",
+            b"two words",
+            b"new\nline",
+            b"cr\r",
+            b"back\\slash",
+            b"\xff\xfe",
+            b"-",
+            b".x",
+        ];
+        // More files in one directory than the pool's queue holds.
+        let many = (0..1_100).map(|n| deep.join(n.to_string()));
+        let mut files: Vec<_> =
+            odd.iter().map(|name| root.join(OsStr::from_bytes(name))).chain(many).collect();
+        for (index, file) in files.iter().enumerate() {
+            fs::write(file, vec![index as u8; if index == 1 { 200_000 } else { index }]).unwrap();
+        }
+        for (link, target) in [("loop", "."), ("alias", "a.txt"), ("broken", "nowhere")] {
+            symlink(target, root.join(link)).unwrap();
+        }
+        files.push(root.join("alias"));
+        files.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+        let expected = Command::new("sha256sum").args(&files).output().unwrap();
+        assert!(expected.status.success());
+
+        for threads in [1, 8] {
+            let named = vec![root.clone(), root.join("alias"), root.join("broken")];
+            let findings = example::checksums(named, threads).unwrap();
+            let (mut out, mut errors) = (Vec::new(), Vec::new());
+            assert!(!example::print(findings, &mut out, &mut errors).unwrap());
+            assert!(out == expected.stdout, "{}", String::from_utf8_lossy(&out));
+            let errors = String::from_utf8(errors).unwrap();
+            assert_eq!(errors.lines().count(), 1);
+            assert_mentions(errors, &["broken", "No such file"]);
+        }
+        fs::remove_dir_all(root).unwrap();
+    });
+}
