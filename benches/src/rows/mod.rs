@@ -4,6 +4,7 @@ mod coupons;
 mod elastic;
 mod latency;
 mod light_load;
+mod map;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod memory;
 mod submit_cost;
@@ -16,6 +17,7 @@ use crate::pools::PoolId;
 pub fn all() -> Vec<Row> {
     [
         throughput::rows(),
+        map::rows(),
         latency::rows(),
         light_load::rows(),
         elastic::rows(),
