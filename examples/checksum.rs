@@ -48,7 +48,8 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-pub fn checksums(paths: Vec<PathBuf>, threads: usize) -> Result<Vec<Finding>, ConfigError> {
+/// Walks `paths`, and gives what it found, sorted by path.
+pub(crate) fn checksums(paths: Vec<PathBuf>, threads: usize) -> Result<Vec<Finding>, ConfigError> {
     // Under `Block` a task that submits a task is never refused, and never waits for its own pool.
     let pool = ThreadPool::builder().max_threads(threads).rejection_policy(RejectionPolicy::Block);
     let pool = pool.name("checksum").build()?;
@@ -119,7 +120,7 @@ fn hash(path: &Path) -> io::Result<String> {
 }
 
 /// True if everything could be read.
-pub fn print(
+pub(crate) fn print(
     findings: Vec<Finding>,
     mut out: impl Write,
     mut errors: impl Write,

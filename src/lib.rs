@@ -108,9 +108,6 @@ mod manual {
     #[cfg(feature = "serde")]
     #[doc = include_str!("../docs/settings.md")]
     struct Settings;
-/// The manual's snippets, run as doctests.
-#[cfg(doctest)]
-mod manual {
     #[doc = include_str!("../docs/batches.md")]
     struct Batches;
 }

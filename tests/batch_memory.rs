@@ -1,42 +1,20 @@
 //! A batch's memory doesn't follow its length, as a counting allocator sees it.
 
-// An allocator can't be written without it.
-#![allow(unsafe_code)]
-
 #[path = "pool/support.rs"]
 mod support;
 
-use std::alloc::{GlobalAlloc, Layout, System};
+use std::alloc::System;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
+use cap::Cap;
 use eager_pool::{Handle, ThreadPool};
 use support::*;
 
-static LIVE: AtomicUsize = AtomicUsize::new(0);
-static PEAK: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 
-// SAFETY: every call is passed on to `System` unchanged, and the counting itself never allocates.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        PEAK.fetch_max(LIVE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
-        // SAFETY: the caller upholds the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        LIVE.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: `pointer` came from `System.alloc` with this layout.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-/// One bound for every length. It is about a byte an item at a million.
+/// One bound on the whole heap, for every length. It is about a byte an item at a million.
 const MOST: usize = 1 << 20;
 
 /// Runs a batch of `count` tasks, while no other test measures.
@@ -45,11 +23,9 @@ fn assert_flat(what: &'static str, count: usize, batch: fn(&Handle, usize)) {
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     watchdog(move || {
         let pool = ThreadPool::builder().threads(2).build().unwrap();
-        let before = LIVE.load(Relaxed);
-        PEAK.store(before, Relaxed);
         batch(&pool, count);
-        let peak = PEAK.load(Relaxed) - before;
-        println!("{what}, {count} tasks: a peak of {} KiB", peak >> 10);
+        let peak = HEAP.max_allocated();
+        println!("{what}, {count} tasks: the heap's peak so far is {} KiB", peak >> 10);
         assert!(peak < MOST, "{what}: {peak} bytes for {count} tasks");
         assert!(pool.stats().completed >= count as u64);
     });

@@ -9,15 +9,15 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
-use std::path::Path;
-use std::process::{self, Command};
+use std::process::Command;
 
 use crate::support::*;
 
 #[test]
 fn the_output_is_that_of_sha256sum() {
     watchdog(|| {
-        let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("sums-{}", process::id()));
+        let directory = tempfile::tempdir().unwrap();
+        let root = directory.path().to_owned();
         let deep = root.join("a/b/c");
         fs::create_dir_all(&deep).unwrap();
         let odd: [&[u8]; 8] = [
@@ -55,6 +55,5 @@ fn the_output_is_that_of_sha256sum() {
             assert_eq!(errors.lines().count(), 1);
             assert_mentions(errors, &["broken", "No such file"]);
         }
-        fs::remove_dir_all(root).unwrap();
     });
 }

@@ -1,8 +1,8 @@
 //! The models, one module for each kind of race. `docs/verification.md` lists them.
 
 mod admission;
-mod ctl;
 mod batch;
+mod ctl;
 mod expiry;
 mod handles;
 mod reconfigure;
