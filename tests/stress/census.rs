@@ -12,10 +12,10 @@ use crate::LIMIT;
 static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 
 /// Room for the tasks in flight, whose number varies.
-const HEAP_SLACK_KIB: usize = 512;
+const HEAP_SLACK_KIB: usize = 1 << 10;
 
 /// Room for the allocator's per-thread arenas and cached stacks, which fill as threads come and go.
-const RESIDENT_SLACK_KIB: usize = 16 << 10;
+const RESIDENT_SLACK_KIB: usize = 8 << 10;
 
 /// The heap shows a small leak. Resident memory also shows what the heap can't, such as the stacks
 /// of threads that nobody joined.

@@ -43,6 +43,7 @@ kinds! {
         Discarded,
         Forwarded,
         Cancelled,
+        Expired,
     }
 }
 
@@ -184,6 +185,7 @@ pub struct Entry {
     pub handle: Option<JoinHandle<Output>>,
     /// What the handle said.
     told: Option<Fate>,
+    pub may_expire: bool,
     /// `cancel` returned true.
     pub will_never_run: bool,
 }
@@ -191,8 +193,13 @@ pub struct Entry {
 impl Entry {
     pub fn new(round: &Arc<Round>) -> (Self, Probe) {
         let record = Arc::new(Record { round: Arc::clone(round), end: OnceLock::new() });
-        let entry =
-            Self { record: Arc::clone(&record), handle: None, told: None, will_never_run: false };
+        let entry = Self {
+            record: Arc::clone(&record),
+            handle: None,
+            told: None,
+            may_expire: false,
+            will_never_run: false,
+        };
         (entry, Probe(Some(record)))
     }
 
@@ -209,6 +216,9 @@ impl Entry {
             (_, Place::Refused) => Fate::Rejected,
             (End::Returned, _) => Fate::Completed,
             (End::Panicked, _) => Fate::Panicked,
+            (End::Dropped, _) if self.may_expire && self.told == Some(Fate::Expired) => {
+                Fate::Expired
+            }
             (End::Dropped, _) => Fate::Discarded,
         };
         let expected = match (fate, end) {
@@ -239,6 +249,7 @@ impl Entry {
         let (output, fate) = match result {
             Ok(output) => (output, Fate::Completed),
             Err(error) if error.is_cancelled() => return Fate::Cancelled,
+            Err(error) if error.is_expired() => return Fate::Expired,
             Err(error) if error.is_discarded() => return Fate::Discarded,
             Err(error) => match error.into_panic().downcast() {
                 Ok(payload) => (*payload, Fate::Panicked),

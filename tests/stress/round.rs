@@ -285,7 +285,7 @@ fn check_books(round: &Round) {
         ("discarded", stats.discarded, fates.get(Fate::Discarded)),
         ("forwarded", stats.forwarded, fates.get(Fate::Forwarded)),
         ("cancelled", stats.cancelled, fates.get(Fate::Cancelled)),
-        ("expired", stats.expired, 0),
+        ("expired", stats.expired, fates.get(Fate::Expired)),
         ("ran_on_caller", stats.ran_on_caller, round.ran_on_caller.load(Relaxed)),
         ("spawn_failures", stats.spawn_failures, failed_spawns),
         ("pool_size", stats.pool_size as u64, 0),

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use eager_pool::{JoinHandle, RejectReason, Rejected};
 use fastrand::Rng;
@@ -23,8 +23,11 @@ type Submitted = Result<Option<JoinHandle<Output>>, RejectReason>;
 pub fn any(round: &Arc<Round>, rng: &mut Rng) -> (Entry, Option<RejectReason>) {
     let (mut entry, probe) = Entry::new(round);
     let child = (rng.u8(..32) == 0).then(|| rng.u32(..));
-    // Closures are stored in one way if small and in another if large.
-    let submitted = if rng.u8(..4) == 0 {
+    entry.may_expire = rng.u8(..32) == 0;
+    let submitted = if entry.may_expire {
+        offer_with_deadline(round, rng, move || probe.run(child))
+    } else if rng.u8(..4) == 0 {
+        // Closures are stored in one way if small and in another if large.
         let ballast = [0_u64; 16];
         offer(round, rng, move || {
             black_box(ballast);
@@ -78,6 +81,24 @@ fn offer(
     })
 }
 
+/// Bypasses the policy: a task that it forwarded could expire too, and the evidence wouldn't say
+/// which counter it belongs to.
+fn offer_with_deadline(
+    round: &Arc<Round>,
+    rng: &mut Rng,
+    f: impl FnOnce() -> Output + Send + 'static,
+) -> Submitted {
+    let task = round.pool.task().start_within(Duration::from_micros(rng.u64(..300)));
+    submitting(|| {
+        let result = if rng.bool() {
+            task.try_submit(f)
+        } else {
+            drive(round, &mut Box::pin(task.submit_async(f)), true).expect("driven to the end")
+        };
+        result.map(Some).map_err(take_back)
+    })
+}
+
 /// Only a custom policy's panic may reach a submitter.
 fn submitting(f: impl FnOnce() -> Submitted) -> Submitted {
     within(Place::Submitting, || tolerating(&[Fault::Policy], f)).unwrap_or(Ok(None))
@@ -106,6 +127,8 @@ pub fn meddle(round: &Arc<Round>, rng: &mut Rng, entry: &mut Entry) {
             entry.will_never_run = within(Place::Cancelling, || handle.cancel());
             entry.handle = Some(handle);
         }
+        // Only its handle tells an expired task from a discarded one.
+        3..=5 if entry.may_expire => entry.handle = Some(handle),
         3 => drop(cancelling(|| drop(handle.cancel_on_drop()))),
         4 | 5 => drop(cancelling(|| drop(handle))),
         6 => match drive(round, &mut handle, rng.bool()) {

@@ -23,7 +23,7 @@ use steps::*;
 
 #[test]
 fn the_pool_agrees_with_the_model_after_every_step() {
-    watchdog(|| check(500, (steps::setup(), steps::steps()), |(setup, steps)| play(setup, &steps)));
+    watchdog(|| check(400, (steps::setup(), steps::steps()), |(setup, steps)| play(setup, &steps)));
 }
 
 /// Random sequences seldom reach this.

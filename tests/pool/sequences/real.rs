@@ -177,6 +177,8 @@ impl Real {
         let brief = Settings::new().core_threads(core).keep_alive(Duration::ZERO).queue_capacity(0);
         self.pool.reconfigure(brief).unwrap();
         settle(|| self.pool.stats().pool_size <= expected.pool_size);
+        // Time for one worker too many to leave. Passing doesn't depend on it.
+        thread::sleep(Duration::from_micros(200));
         let usual = Settings::new().core_threads(before.core_threads).keep_alive(HOUR);
         self.pool.reconfigure(with_queue(usual, queue_of(before.queue_capacity))).unwrap();
     }
