@@ -179,3 +179,18 @@ fn demonstrate() -> anyhow::Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_file_cut_anywhere_is_refused_or_read_as_its_whole_lines() {
+    let file = "max_threads = 1_024\ncpu_budget = 0.45\nrejection_policy = 'block_for 1m 30s'\n\
+                core_threads = 16 # was 8\ncore_threads_time_out = true\n";
+    for text in [file.to_owned(), file.replace('\n', "\r\n")] {
+        let read = |end: usize| parse(&text[..end]).map(|settings| format!("{settings:?}"));
+        for cut in 1..=text.len() {
+            let end_of_line = cut + text[cut - 1..].find('\n').unwrap();
+            let whole = read(end_of_line).unwrap();
+            assert!(read(cut).map_or(true, |part| part == whole), "{:?}", &text[..cut]);
+        }
+    }
+    assert!(parse("").is_err() && parse("# Nothing yet\n").is_err());
+}

@@ -252,6 +252,7 @@ impl Builder {
                 .prestart()
                 .map_err(|source| Problem::Prestart { core: limits.core, source })?;
         }
+        observe::built(&owner)?;
         Ok(owner)
     }
 }

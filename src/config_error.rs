@@ -22,13 +22,27 @@ pub struct ConfigError(Problem);
 #[derive(Debug)]
 pub(crate) enum Problem {
     ZeroMax,
-    TooManyThreads { setting: &'static str, threads: usize },
-    CoreAboveMax { core: usize, max: usize },
-    UnreachableMax { core: usize, max: usize },
+    TooManyThreads {
+        setting: &'static str,
+        threads: usize,
+    },
+    CoreAboveMax {
+        core: usize,
+        max: usize,
+    },
+    UnreachableMax {
+        core: usize,
+        max: usize,
+    },
     BudgetOutOfRange(f64),
     NoCpuClock(f64),
     NulInName(String),
-    Prestart { core: usize, source: io::Error },
+    Prestart {
+        core: usize,
+        source: io::Error,
+    },
+    #[cfg(feature = "metrics")]
+    Metrics(std::time::Duration, crate::ScheduleError),
 }
 
 impl From<Problem> for ConfigError {
@@ -78,6 +92,10 @@ impl fmt::Display for ConfigError {
                 "prestart could not start core_threads of {core} ({source}): \
                  lower core_threads or stack_size, or turn prestart off"
             ),
+            #[cfg(feature = "metrics")]
+            Problem::Metrics(period, source) => {
+                write!(f, "metrics can't be published every {period:?}: {source}")
+            }
         }
     }
 }
@@ -86,6 +104,8 @@ impl Error for ConfigError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         match &self.0 {
             Problem::Prestart { source, .. } => Some(source),
+            #[cfg(feature = "metrics")]
+            Problem::Metrics(_, source) => Some(source),
             _ => None,
         }
     }

@@ -110,4 +110,7 @@ mod manual {
     struct Settings;
     #[doc = include_str!("../docs/batches.md")]
     struct Batches;
+    #[cfg(all(feature = "metrics", feature = "serde", feature = "tracing"))]
+    #[doc = include_str!("../docs/monitoring.md")]
+    struct Monitoring;
 }

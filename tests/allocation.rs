@@ -108,6 +108,18 @@ fn executing_a_closure_of_up_to_three_words_does_not_allocate() {
     });
 }
 
+#[cfg(feature = "tracing")]
+#[test]
+fn under_a_subscriber_only_a_task_with_a_span_allocates() {
+    measured(|order| {
+        let _default = tracing::subscriber::set_default(tracing_subscriber::registry());
+        let allocations = || steady_allocations(order, |pool| pool.execute(task::<3>()).unwrap());
+        let (outside, inside) =
+            (allocations(), tracing::info_span!("request").in_scope(allocations));
+        assert!(outside < 20 && (20_000..20_020).contains(&inside), "{outside} and {inside}");
+    });
+}
+
 #[test]
 fn a_large_closure_costs_one_allocation() {
     measured(|order| {

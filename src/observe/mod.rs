@@ -3,11 +3,13 @@
 //! The rest of the crate calls in here unconditionally. With the features off, the types are empty
 //! and the calls compile to nothing.
 
-// Some arguments are there only for the timings.
-#![cfg_attr(not(feature = "timings"), allow(unused_variables))]
+// Some arguments are there only for the timings or the metrics.
+#![cfg_attr(not(feature = "metrics"), allow(unused_variables))]
 
 #[cfg(feature = "tracing")]
 mod events;
+#[cfg(feature = "metrics")]
+mod publish;
 #[cfg(feature = "tracing")]
 mod span;
 #[cfg(feature = "timings")]
@@ -19,20 +21,26 @@ pub(crate) use self::events::{abandoned, failed_start, judged, spawned};
 #[cfg(feature = "timings")]
 pub use self::timings::{Distribution, Timings};
 
+use crate::config_error::Problem;
 use crate::pool::Pool;
 use crate::task::Call;
+use crate::Handle;
 
 /// What the builder asked to have watched.
 #[derive(Clone, Default)]
 pub(crate) struct Options {
     #[cfg(feature = "timings")]
     timings: bool,
+    #[cfg(feature = "metrics")]
+    metrics: Option<std::time::Duration>,
 }
 
 /// What a pool keeps in order to be watched.
 pub(crate) struct Observer {
     #[cfg(feature = "timings")]
     ledger: Option<stopwatch::Ledger>,
+    #[cfg(feature = "metrics")]
+    publisher: Option<publish::Publisher>,
     #[cfg(feature = "tracing")]
     events: events::Throttles,
 }
@@ -42,9 +50,33 @@ impl Observer {
         Self {
             #[cfg(feature = "timings")]
             ledger: options.timings.then(stopwatch::Ledger::new),
+            #[cfg(feature = "metrics")]
+            publisher: options.metrics.map(publish::Publisher::new),
             #[cfg(feature = "tracing")]
             events: events::Throttles::default(),
         }
+    }
+
+    #[cfg(feature = "timings")]
+    fn timings(&self) -> Option<Timings> {
+        self.ledger.as_ref().map(stopwatch::Ledger::read)
+    }
+}
+
+/// The pool is ready, and about to be given to its owner.
+pub(crate) fn built(handle: &Handle) -> Result<(), Problem> {
+    #[cfg(feature = "metrics")]
+    if let Some(publisher) = &handle.pool.observer.publisher {
+        publisher.start(handle)?;
+    }
+    Ok(())
+}
+
+/// The pool's figures are final, and it is about to count as terminated.
+pub(crate) fn terminating(pool: &Pool) {
+    #[cfg(feature = "metrics")]
+    if let Some(publisher) = &pool.observer.publisher {
+        publisher.finish(pool);
     }
 }
 

@@ -5,15 +5,14 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
-use super::stopwatch::Ledger;
 use crate::{Builder, Handle};
 
 /// # Timings (feature `timings`)
 impl Builder {
     /// Times every task, for [`Handle::timings`]. The default is false, and then no clock is read.
     ///
-    /// A timed task costs five clock reads, two of them of the thread's CPU clock, and is likely to
-    /// need an allocation.
+    /// A timed task costs five clock reads, two of them of the thread's CPU clock, and `execute`
+    /// allocates even for a small closure.
     pub fn timings(mut self, on: bool) -> Self {
         self.observe.timings = on;
         self
@@ -26,7 +25,7 @@ impl Handle {
     ///
     /// A task is in them before its result can be seen.
     pub fn timings(&self) -> Option<Timings> {
-        self.pool.observer.ledger.as_ref().map(Ledger::read)
+        self.pool.observer.timings()
     }
 }
 
@@ -176,6 +175,15 @@ impl Distribution {
     pub fn percentile(&self, percent: f64) -> Duration {
         assert!((0.0..=100.0).contains(&percent), "a percentile is from 0 to 100, not {percent}");
         Duration::from_nanos(self.nanos.value_at_percentile(percent))
+    }
+
+    /// Each group of times that are too close to tell apart: its middle, and how many it holds.
+    #[cfg(feature = "metrics")]
+    pub(super) fn groups(&self) -> impl Iterator<Item = (Duration, u64)> + '_ {
+        self.nanos.iter_recorded().map(|group| {
+            let middle = self.nanos.median_equivalent(group.value_iterated_to());
+            (Duration::from_nanos(middle), group.count_at_value())
+        })
     }
 
     fn record(&mut self, time: Duration) {

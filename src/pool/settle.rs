@@ -9,6 +9,7 @@ use super::outlet::{has_tasks, Outlet};
 use super::{Intake, Locked, Pool, RunState, Until};
 use crate::context::{self, Role};
 use crate::hooks::{contain, fire};
+use crate::observe;
 use crate::sync::Arc;
 
 impl Pool {
@@ -68,6 +69,7 @@ impl Pool {
     fn terminate(self: &Arc<Self>) {
         let role = context::enter(self, Role::Helper);
         fire(&self.hooks.on_terminated);
+        observe::terminating(self);
         drop(role);
         let intake = self.lock();
         self.ctl.advance(RunState::Terminated);

@@ -13,6 +13,8 @@ mod load_settings;
 mod map;
 mod panic;
 mod priority;
+#[cfg(feature = "metrics")]
+mod publish;
 mod reconfigure;
 mod reject;
 mod retire;

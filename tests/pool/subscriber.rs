@@ -89,8 +89,9 @@ fn a_worker_runs_a_task_in_its_span_and_the_next_task_in_none() {
         let pool = single(order, 16, RejectionPolicy::Abort);
         let seen = Log::new();
         type Task = Box<dyn Fn() + Send>;
-        let ways: [fn(&Handle, Task); 6] = [
+        let ways: [fn(&Handle, Task); 7] = [
             |pool, task| pool.execute(task).unwrap(),
+            |pool, task| pool.task().start_within(patience()).execute(task).unwrap(),
             |pool, task| pool.try_execute(task).unwrap(),
             |pool, task| pool.try_execute_with(task, |task| task()).unwrap(),
             |pool, task| drop(pool.submit(task).unwrap()),
@@ -106,7 +107,7 @@ fn a_worker_runs_a_task_in_its_span_and_the_next_task_in_none() {
             submit(&pool, Box::new(note_span(&seen)));
             at_rest(&pool);
         }
-        assert_eq!(seen.events(), [Some("request"), None].repeat(6));
+        assert_eq!(seen.events(), [Some("request"), None].repeat(7));
     });
 }
 
@@ -147,6 +148,22 @@ fn a_task_run_by_its_joiner_has_its_own_span_or_none() {
         drop(send);
         let seen = joiner.unwrap().join().unwrap();
         assert_eq!(seen, [Some("child"), Some("inner"), None, Some("inner")]);
+    });
+}
+
+#[test]
+fn every_run_of_a_timer_is_in_the_span_that_set_it() {
+    both_orders(|order| {
+        let _default = Recorder::new().listen();
+        let pool = single(order, 4, RejectionPolicy::Abort);
+        let seen = Log::new();
+        let once = info_span!("request").in_scope(|| {
+            pool.schedule_with_fixed_delay(MOMENT, MOMENT, note_span(&seen)).unwrap();
+            pool.schedule(MOMENT, current).unwrap()
+        });
+        assert_eq!(once.join().unwrap(), Some("request"));
+        eventually("three runs", || seen.events().len() >= 3);
+        assert_eq!(seen.events()[..3], [Some("request"); 3]);
     });
 }
 

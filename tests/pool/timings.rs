@@ -91,6 +91,17 @@ fn a_task_run_by_its_joiner_is_not_counted_twice() {
 }
 
 #[test]
+fn the_delay_of_a_timer_is_no_queue_wait() {
+    both_orders(|order| {
+        let pool = timed(order, 1, 1).build().unwrap();
+        let due = Instant::now() + SPELL;
+        let late = pool.schedule(SPELL, move || due.elapsed()).unwrap().join().unwrap();
+        let timings = pool.timings().unwrap();
+        assert!(timings.count() == 1 && timings.queue_wait().total() <= late, "{timings:?}");
+    });
+}
+
+#[test]
 fn a_forwarded_task_is_timed_by_the_pool_that_runs_it() {
     both_orders(|order| {
         let overflow = timed(order, 1, 1).build().unwrap();
