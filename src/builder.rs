@@ -244,8 +244,9 @@ impl Builder {
             return Err(Problem::NulInName(self.name).into());
         }
         let limits = Limits::new(self.admission, &self.settings, num_cpus::get())?;
-        let prestart = self.prestart;
+        let (prestart, settings) = (self.prestart, self.settings.clone());
         let owner = ThreadPool::new(Pool::new(self, limits));
+        crate::budget::prepare(&owner.pool, &settings)?;
         if prestart {
             owner
                 .pool

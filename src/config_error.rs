@@ -36,6 +36,10 @@ pub(crate) enum Problem {
     },
     BudgetOutOfRange(f64),
     NoCpuClock(f64),
+    BudgetThread {
+        share: f64,
+        source: io::Error,
+    },
     NulInName(String),
     Prestart {
         core: usize,
@@ -84,6 +88,11 @@ impl fmt::Display for ConfigError {
                 "cpu_budget of {share} needs a thread CPU clock, and this platform has none: \
                  leave it out and set max_threads, which sizing::Workload can work out"
             ),
+            Problem::BudgetThread { share, source } => write!(
+                f,
+                "cpu_budget of {share} needs a thread, which could not start ({source}): \
+                 try again when the process has fewer, or leave the budget out"
+            ),
             Problem::NulInName(name) => {
                 write!(f, "name {name:?} has a NUL character, which no thread name can: remove it")
             }
@@ -103,9 +112,9 @@ impl fmt::Display for ConfigError {
 impl Error for ConfigError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         match &self.0 {
-            Problem::Prestart { source, .. } => Some(source),
             #[cfg(feature = "metrics")]
             Problem::Metrics(_, source) => Some(source),
+            Problem::Prestart { source, .. } | Problem::BudgetThread { source, .. } => Some(source),
             _ => None,
         }
     }

@@ -144,8 +144,9 @@ impl Handle {
 
     /// Applies all of `settings` at once.
     ///
-    /// Workers start for a backlog straight away: up to max in eager order, and up to core in
-    /// standard order. New room releases blocked submitters. A core or max that was never set gives
+    /// Workers start for a backlog straight away: up to max in eager order, up to core in standard
+    /// order, and up to the working limit under a CPU budget.
+    /// New room releases blocked submitters. A core or max that was never set gives
     /// way to the other, as in the builder.
     ///
     /// # Errors
@@ -153,6 +154,7 @@ impl Handle {
     /// If the result would not be valid for [`Builder::build`](crate::Builder::build). Then nothing
     /// changes.
     pub fn reconfigure(&self, settings: Settings) -> Result<(), ConfigError> {
+        crate::budget::prepare(&self.pool, &settings)?;
         self.pool.reconfigure(settings)
     }
 

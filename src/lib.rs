@@ -53,8 +53,10 @@
 #[doc(hidden)]
 pub mod model;
 pub mod queue;
+pub mod sizing;
 
 mod batch;
+mod budget;
 mod builder;
 mod config_error;
 mod context;

@@ -83,6 +83,7 @@ impl Drop for ThreadPool {
             self.wait_terminated();
             pool.join_threads();
             pool.alarms.join_threads();
+            pool.governor.join();
         }
     }
 }

@@ -7,7 +7,7 @@
 //! - `of(&JoinHandle)`: the same for another thread, which hasn't ended. A CPU budget needs it for
 //!   workers that are in the middle of a task, and the `cpu-time` crate has no such call.
 
-#![allow(unsafe_code, dead_code, unused_imports)]
+#![allow(unsafe_code)]
 
 cfg_if::cfg_if! {
     if #[cfg(any(eager_pool_loom, eager_pool_shuttle))] {

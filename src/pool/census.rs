@@ -41,6 +41,11 @@ impl Census {
         self.unfinished.saturating_sub(self.serving)
     }
 
+    /// Workers that are running a task or have been promised one.
+    pub(super) fn active(self) -> usize {
+        self.unfinished - self.queued()
+    }
+
     #[inline]
     pub(super) fn load(self) -> Load {
         Load { pool_size: self.pool_size, max_threads: self.max, queued: self.queued() }
@@ -92,7 +97,7 @@ impl Pool {
 pub(super) fn snapshot(intake: &Intake, outlet: &Outlet, census: Census) -> Stats {
     let Intake { limits, counters, .. } = intake;
     let fates = counters.fates + outlet.fates;
-    let active = census.unfinished - census.queued();
+    let active = census.active();
     Stats {
         core_threads: limits.core,
         max_threads: limits.ceiling,

@@ -1,7 +1,9 @@
 //! The record of the pool's threads.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use crate::cpu_clock;
 use crate::hooks::contain;
 use crate::sync::thread::JoinHandle;
 
@@ -22,6 +24,8 @@ pub(super) struct Crew {
     /// Every worker that is counted or leaving.
     pub(super) threads: BTreeMap<WorkerId, Thread>,
     pub(super) last_to_leave: Option<JoinHandle<()>>,
+    /// The CPU time of the threads that have left. It is kept only once somebody has asked.
+    departed_cpu: Option<Duration>,
 }
 
 pub(super) enum Thread {
@@ -32,11 +36,24 @@ pub(super) enum Thread {
 }
 
 impl Crew {
+    /// The CPU time of the workers, those that have left since the first call included. It is read
+    /// under the lock, so that each thread is counted once and none ends while it is read.
+    pub(super) fn cpu_time(&mut self) -> Duration {
+        let present = self.threads.values().filter_map(|thread| match thread {
+            Thread::Spawned(thread) => cpu_clock::of(thread),
+            _ => None,
+        });
+        present.sum::<Duration>() + *self.departed_cpu.get_or_insert(Duration::ZERO)
+    }
+
     /// Records `id` as the last thread to leave, and gives the one that was.
     pub(super) fn swap_last_to_leave(&mut self, id: WorkerId) -> Option<JoinHandle<()>> {
         let Some(Thread::Spawned(thread)) = self.threads.remove(&id) else {
             unreachable!("a worker runs only once its spawn is on record");
         };
+        if let Some(total) = &mut self.departed_cpu {
+            *total += cpu_clock::now().unwrap_or_default();
+        }
         self.last_to_leave.replace(thread)
     }
 }

@@ -2,7 +2,8 @@
 
 use std::{io, mem};
 
-use super::{crew, Pool, RunState};
+use super::{crew, Locked, Pool, RunState};
+use crate::limits::Limits;
 use crate::sync::Arc;
 use crate::task::{Fate, Origin, Task};
 use crate::{ConfigError, Settings};
@@ -17,14 +18,20 @@ impl Pool {
 
     pub(crate) fn reconfigure(self: &Arc<Self>, mut settings: Settings) -> Result<(), ConfigError> {
         let mut intake = self.lock();
-        let census = self.census(&mut intake);
-        let limits = intake.limits.changed_by(&settings, census.unfinished - census.queued())?;
-        let old = mem::replace(&mut intake.limits, limits);
-        intake.queue.set_capacity(limits.capacity);
+        let active = self.census(&mut intake).active();
+        let limits = intake.limits.changed_by(&settings, active)?;
         if let Some(policy) = &mut settings.rejection_policy {
             // The old policy leaves with `settings`, after the lock.
             mem::swap(policy, &mut intake.policy);
         }
+        self.adopt(intake, limits);
+        Ok(())
+    }
+
+    /// Puts `limits` in force, unlocks, and starts the workers that they allow for the backlog.
+    pub(super) fn adopt(self: &Arc<Self>, mut intake: Locked<'_>, limits: Limits) {
+        let old = mem::replace(&mut intake.limits, limits);
+        intake.queue.set_capacity(limits.capacity);
         let calls = (!limits.expires_like(&old)).then(|| intake.idlers.call_all());
 
         // Reserved in the same step, so that an eager pool is never seen to queue below its max.
@@ -40,7 +47,6 @@ impl Pool {
         // The settings stand even if a thread is refused: that is counted, and the backlog has the
         // workers that it had before.
         let _ = self.spawn_all(births);
-        Ok(())
     }
 
     pub(crate) fn shutdown(self: &Arc<Self>) {

@@ -17,6 +17,7 @@ mod lifecycle;
 mod outlet;
 mod settle;
 mod spawn;
+mod steering;
 mod submission;
 mod waiters;
 mod worker;
@@ -26,6 +27,7 @@ pub(crate) use self::ctl::RunState;
 pub use self::ctl::MAX_THREADS;
 pub(crate) use self::spawn::Factory;
 pub use self::spawn::WorkerThread;
+pub(crate) use self::steering::Reading;
 pub(crate) use self::submission::{Request, Verdict, WhenFull};
 pub(crate) use self::waiters::{Until, Wait};
 
@@ -35,6 +37,7 @@ use self::ctl::{AtomicCtl, Ctl};
 use self::idle::Idlers;
 use self::outlet::Outlet;
 use self::waiters::Waiters;
+use crate::budget::Governor;
 use crate::hooks::Hooks;
 use crate::limits::Limits;
 use crate::observe::Observer;
@@ -49,6 +52,7 @@ pub(crate) struct Pool {
     pub(crate) stack_size: Option<usize>,
     /// Only kept here: nothing in this module uses them.
     pub(crate) alarms: Alarms,
+    pub(crate) governor: Governor,
     hooks: Hooks,
     #[cfg_attr(not(any(feature = "timings", feature = "tracing")), allow(dead_code))]
     pub(crate) observer: Observer,
@@ -107,6 +111,7 @@ impl Pool {
             name: builder.name.into(),
             stack_size: builder.stack_size,
             alarms: Alarms::default(),
+            governor: Governor::default(),
             hooks: builder.hooks,
             observer: Observer::new(&builder.observe),
             ctl: AtomicCtl::new().into(),

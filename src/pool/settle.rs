@@ -49,12 +49,16 @@ impl Pool {
         let room = census.room(intake.limits.capacity).max(all_if(ctl.is_shut_down()));
         let idle = census.unfinished == 0 && outlet.publishing == 0 && intake.errands == 0;
         let terminated = ctl.has_reached(RunState::Terminated);
+        let busy = census.unfinished > 0 || terminated;
+        let budgeted = intake.limits.cpu_budget.is_some() || terminated;
 
         let waiters = &mut intake.waiters;
         let spawns_ended = Until::SpawnsEnded(intake.crew.spawns_ended);
         waiters.release(Until::SpawnsEnded(0), spawns_ended, usize::MAX, &mut woken);
         waiters.release(Until::Room, Until::Room, room, &mut woken);
         waiters.release(Until::Idle, Until::Idle, all_if(idle), &mut woken);
+        waiters.release(Until::Busy, Until::Busy, all_if(busy), &mut woken);
+        waiters.release(Until::Budgeted, Until::Budgeted, all_if(budgeted), &mut woken);
         waiters.release(Until::Terminated, Until::Terminated, all_if(terminated), &mut woken);
 
         if waiters.any(Until::Room) {

@@ -21,6 +21,10 @@ pub(crate) enum Until {
     /// The pool could take another task, or is shut down.
     Room,
     Idle,
+    /// A task is unfinished, or the pool is terminated.
+    Busy,
+    /// The pool has a CPU budget, or is terminated.
+    Budgeted,
     Terminated,
     /// The factory has answered this many times.
     SpawnsEnded(u64),

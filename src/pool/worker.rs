@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::crew::WorkerId;
 use super::idle::Seat;
-use super::{Intake, Locked, Pool};
+use super::{Intake, Locked, Pool, Until};
 use crate::context::{self, Role};
 use crate::hooks::{attempt, fire};
 use crate::observe;
@@ -73,7 +73,10 @@ impl<'p> Worker<'p> {
         let mut has_waited = false;
         while intake.crew.ready <= intake.limits.max {
             if let Some((job, more)) = pool.take(&mut intake) {
-                if more {
+                // Accepting a task skips `settle`, so the worker that takes it ends this wait.
+                if !intake.waiters.is_empty() && intake.waiters.any(Until::Busy) {
+                    pool.settle(intake);
+                } else if more {
                     pool.call_worker(intake);
                 }
                 return Some(job);

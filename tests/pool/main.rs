@@ -2,6 +2,7 @@
 
 mod admission;
 mod block;
+mod budget;
 mod build;
 mod cancel;
 mod checksum;
@@ -21,6 +22,7 @@ mod retire;
 mod scope;
 mod sequences;
 mod shutdown;
+mod sizing;
 mod spawn;
 mod stats;
 mod submit_async;

@@ -2,6 +2,7 @@
 
 mod admission;
 mod batch;
+mod budget;
 mod ctl;
 mod expiry;
 mod handles;

@@ -1,0 +1,249 @@
+//! Where the working limit should be, as a pure function of what the pool has done.
+//!
+//! If `n` threads use `u` CPUs, then `n × budget ÷ u` threads would use the budget. After each
+//! [round](super::round) the limit moves towards that number, unless the gap could be chance.
+//!
+//! That holds only while threads don't get in each other's way. So a large step up is a *trial*: it
+//! is taken back unless throughput rises with it. After a failed trial the limit rests, and then
+//! tries a step up and a step down by turns, keeping the lower limit wherever the two do as well.
+
+use super::appetite::Appetite;
+use super::round::{Round, Span};
+use super::stall::Stall;
+
+/// A gap from the budget of less than this fraction is left alone. Noise widens it.
+const TOLERANCE: f64 = 0.03;
+const MOST_TOLERANCE: f64 = 0.3;
+/// A step by a lower factor than this changes throughput too little to be judged.
+const SMALLEST_TRIAL: f64 = 1.4;
+const CAUTIOUS_STEP: f64 = 1.5;
+const BOLD_STEP: f64 = 4.0;
+/// Returns on a trial, where 1 is throughput in proportion to threads and 0 is no change.
+const WORTHWHILE: f64 = 0.35;
+const IN_FULL: f64 = 0.8;
+/// So few threads finish too few tasks to be judged well, and cost little if they are of no use.
+const FEW_THREADS: usize = 4;
+/// Each failed trial after the first adds this many seconds and tasks to the rest before the next.
+const REST: f64 = 0.5;
+const REST_TASKS: f64 = 50.0;
+const MOST_FAILURES: u32 = 8;
+
+/// What the user asked for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Goal {
+    /// The budget, in CPUs.
+    pub(super) cpus: f64,
+    pub(super) floor: usize,
+    pub(super) ceiling: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Controller {
+    pub(super) goal: Goal,
+    pub(super) limit: usize,
+    round: Round,
+    stall: Stall,
+    appetite: Appetite,
+    /// The recent rounds at this limit and under this load, together.
+    here: Span,
+    search: Search,
+}
+
+/// What the trials have shown of the present load.
+#[derive(Clone, Copy, Debug)]
+struct Search {
+    trial: Option<Trial>,
+    /// The most that the next step up may multiply the limit by.
+    stride: f64,
+    /// The last limit known to need its threads. Small steps can't creep far past it untried.
+    proven: usize,
+    /// Trials taken back since more threads last clearly paid.
+    failures: u32,
+    try_fewer: bool,
+}
+
+impl Search {
+    fn new(proven: usize) -> Self {
+        Self { trial: None, stride: BOLD_STEP, proven, failures: 0, try_fewer: false }
+    }
+
+    /// Whether the limit has stood for long enough, which also makes for a better baseline.
+    fn is_rested(self, span: Span) -> bool {
+        let rests = f64::from(self.failures.saturating_sub(1));
+        span.time >= rests * REST && (span.tasks >= rests * REST_TASKS || !span.has_enough_turns())
+    }
+}
+
+/// The limit before a trial, and how the pool did there.
+#[derive(Clone, Copy, Debug)]
+struct Trial {
+    limit: usize,
+    span: Span,
+}
+
+impl Controller {
+    pub(super) fn new(goal: Goal, limit: usize) -> Self {
+        Self {
+            goal,
+            limit,
+            round: Round::default(),
+            stall: Stall::default(),
+            appetite: Appetite::default(),
+            here: Span::default(),
+            search: Search::new(goal.floor),
+        }
+    }
+
+    /// The controller after one more sample, which was taken at its `limit`.
+    #[must_use]
+    pub(super) fn after(mut self, sample: Span) -> Self {
+        // Time with nothing to do would only thin out what the bursts of work show.
+        if sample.is_idle() {
+            return self;
+        }
+        if self.stall.add(sample) {
+            self.unstick(sample);
+        } else if let Some(round) = self.round.add(sample, self.limit) {
+            self.stall.fade();
+            self.weigh(round);
+        }
+        self
+    }
+
+    fn unstick(&mut self, sample: Span) {
+        match self.search.trial {
+            Some(trial) if trial.limit > self.limit => self.take_back(trial),
+            // Threads above a lowered limit may be among those that are stuck.
+            _ => self.move_to(self.limit.max(sample.threads().round() as usize) + 1),
+        }
+    }
+
+    fn weigh(&mut self, round: Span) {
+        if self.appetite.add(round) {
+            // What the trials showed was true of the old load.
+            // At the ceiling no step up is left to test the new one, so a step down must.
+            let Goal { floor, ceiling, .. } = self.goal;
+            self.search = Search::new(if self.limit < ceiling { self.limit } else { floor });
+            self.here = Span::default();
+            return;
+        }
+        self.here = self.here + round;
+        if self.search.trial.map_or(true, |trial| self.judge(trial)) {
+            self.steer(self.here);
+        }
+        if self.search.trial.is_none() && self.here.time > 4.0 && self.here.tasks > 1_000.0 {
+            self.here = self.here.halved();
+        }
+    }
+
+    /// True if the trial is over and its limit stands.
+    fn judge(&mut self, trial: Trial) -> bool {
+        let (before, after) = (trial.span, self.here);
+        let went_up = self.limit > trial.limit;
+        let step = (self.limit as f64 / trial.limit as f64).ln();
+        let returns = gain(before, after) / step;
+        let doubt = before.noise().hypot(after.noise()) / step.abs();
+
+        // A step that reached the budget or cleared the backlog has done what it was for.
+        let is_near = after.cpus() >= self.goal.cpus * (1.0 - after.noise().clamp(TOLERANCE, 0.1));
+        let has_arrived = went_up && (is_near || !after.has_backlog());
+        // Past a point, more time is no help: the doubt that is left is in the baseline.
+        let could_learn_more =
+            after.noise() > before.noise() * 0.7 && after.time < before.time * 3.0;
+        let is_unclear = (returns - WORTHWHILE).abs() < doubt;
+        if !has_arrived && is_unclear && could_learn_more {
+            return false;
+        }
+        let gets_benefit_of_doubt = went_up && is_unclear && self.limit <= FEW_THREADS;
+        if !has_arrived && !gets_benefit_of_doubt && went_up != (returns >= WORTHWHILE) {
+            self.take_back(trial);
+            return false;
+        }
+        let search = &mut self.search;
+        let paid_in_full = went_up && returns >= IN_FULL;
+        if paid_in_full && returns - 2.0 * doubt >= WORTHWHILE {
+            search.failures = 0;
+        }
+        search.stride =
+            if paid_in_full { search.stride.powi(2).min(BOLD_STEP) } else { CAUTIOUS_STEP };
+        (search.trial, search.proven, search.try_fewer) = (None, self.limit, !went_up);
+        true
+    }
+
+    fn take_back(&mut self, trial: Trial) {
+        let failures = self.search.failures;
+        self.search = Search {
+            trial: None,
+            stride: CAUTIOUS_STEP,
+            proven: trial.limit,
+            failures: (failures + 1).min(MOST_FAILURES),
+            // The first failure may be chance, so another step up follows it.
+            try_fewer: self.limit > trial.limit && failures > 0,
+        };
+        self.move_to(trial.limit);
+    }
+
+    fn steer(&mut self, span: Span) {
+        let evidence = self.appetite.evidence();
+        let limit = self.limit as f64;
+        let wanted = self.goal.cpus / evidence.cpus_per_thread();
+        if (wanted / limit).ln().abs() < evidence.noise().clamp(TOLERANCE, MOST_TOLERANCE) {
+            return;
+        }
+        if wanted < limit {
+            // With no backlog, threads that the limit allows may never be used.
+            if span.has_backlog() || span.cpus() > self.goal.cpus {
+                self.move_to(wanted.round() as usize);
+                self.search.proven = self.search.proven.min(self.limit);
+            }
+        } else if span.has_backlog() && self.search.is_rested(span) {
+            self.explore(span, wanted);
+        }
+    }
+
+    /// Under a backlog and under the budget, which `wanted` threads would use if all were of use.
+    fn explore(&mut self, span: Span, wanted: f64) {
+        let Goal { floor, ceiling, .. } = self.goal;
+        let (before, limit) = (self.limit, self.limit as f64);
+        // A bold step stops at half of the ceiling, so that a failed one doesn't touch it.
+        let reach =
+            (limit * self.search.stride).min(ceiling as f64 / 2.0).max(limit * CAUTIOUS_STEP);
+        // Up at three quarters of a thread and down at a half, so that it can't flap between two.
+        let more = ((wanted + 0.25).min(reach.ceil()) as usize).min(ceiling);
+        let fewer = ((limit / CAUTIOUS_STEP).round() as usize).max(floor);
+        let is_large = more as f64 >= limit * SMALLEST_TRIAL;
+        let has_crept = limit > self.search.proven as f64 * CAUTIOUS_STEP;
+        let has_far_to_go = wanted >= limit + 1.0;
+
+        if fewer < before && has_far_to_go && (self.search.try_fewer || has_crept && !is_large) {
+            self.move_to(fewer);
+            self.search.trial = Some(Trial { limit: before, span });
+        } else {
+            self.move_to(more);
+            self.search.trial = is_large.then_some(Trial { limit: before, span });
+        }
+    }
+
+    fn move_to(&mut self, limit: usize) {
+        let limit = limit.clamp(self.goal.floor, self.goal.ceiling);
+        if limit != self.limit {
+            // Threads that compete for something each get less of it, so a far limit says little.
+            if limit.max(self.limit) as f64 >= limit.min(self.limit) as f64 * SMALLEST_TRIAL {
+                self.appetite = Appetite::default();
+            }
+            self.limit = limit;
+            self.round.restart();
+            self.here = Span::default();
+        }
+    }
+}
+
+/// The log of how much more work `after` did than `before`. Where tasks are too long to count, CPU
+/// time stands for work.
+fn gain(before: Span, after: Span) -> f64 {
+    if before.has_enough_turns() && after.has_enough_turns() {
+        (after.throughput() / before.throughput()).ln()
+    } else {
+        (after.cpus() / before.cpus()).ln()
+    }
+}
