@@ -113,7 +113,7 @@ impl Ledger {
         patience: Option<Duration>,
     ) -> Result<(), RejectReason> {
         let work = self.open_up(id).ok_or(RejectReason::ShutDown)?;
-        let (task, job) = (self.pool.task(), move || work.run());
+        let (task, job) = (self.pool.task(), move || work.run(false));
         let verdict = match patience {
             None => Some(task.send_tracked(job, Origin::Pinned, WhenFull::Wait)),
             Some(patience) => {
@@ -318,7 +318,7 @@ impl Ledger {
         // The role is what lets the task see `cancellation_requested`, as it would on a worker.
         let pool = &self.pool.pool;
         let _role = pool.ctl().is_cancelling().then(|| context::enter(pool, Role::Host));
-        catch_unwind(AssertUnwindSafe(|| work.run())).map_err(JoinError::panicked)
+        catch_unwind(AssertUnwindSafe(|| work.run(true))).map_err(JoinError::panicked)
     }
 
     /// Waits for a task that was sent, running it here if nobody else may, and takes its outcome.

@@ -2,12 +2,15 @@
 
 use std::mem;
 
+use crate::observe::Probe;
 use crate::sync::Mutex;
 
 /// A packet as the ledger sees it.
 pub(super) trait Work: Send + Sync {
     /// Calls the closure and keeps its value, if that is wanted. A panic passes through.
-    fn run(&self);
+    ///
+    /// The pool runs a task in its submitter's span. For an orphan, that is done here.
+    fn run(&self, is_orphan: bool);
     fn has_started(&self) -> bool;
     /// Drops the closure or the value. A panic passes through, and leaves the packet empty.
     fn clear(&self);
@@ -24,21 +27,23 @@ pub(super) trait Output<T>: Send + Sync {
 pub(super) struct Packet<F, T>(Mutex<Contents<F, T>>);
 
 struct Contents<F, T> {
-    closure: Option<F>,
+    closure: Option<(F, Probe)>,
     value: Option<T>,
     wanted: bool,
 }
 
 impl<F, T> Packet<F, T> {
     pub(super) fn new(closure: F) -> Self {
-        Self(Mutex::new(Contents { closure: Some(closure), value: None, wanted: true }))
+        let closure = Some((closure, Probe::untimed()));
+        Self(Mutex::new(Contents { closure, value: None, wanted: true }))
     }
 }
 
 impl<F: FnOnce() -> T + Send, T: Send> Work for Packet<F, T> {
-    fn run(&self) {
+    fn run(&self, is_orphan: bool) {
         let closure = self.0.lock().closure.take();
-        let mut value = closure.map(|closure| closure());
+        let mut value =
+            closure.map(|(closure, probe)| if is_orphan { probe.run(closure) } else { closure() });
         let mut contents = self.0.lock();
         if contents.wanted {
             mem::swap(&mut contents.value, &mut value);

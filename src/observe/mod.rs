@@ -102,6 +102,16 @@ impl Probe {
         }
     }
 
+    /// As [`new`](Self::new), for a task that may have to run outside its pool.
+    pub(crate) fn untimed() -> Self {
+        Self {
+            #[cfg(feature = "tracing")]
+            span: span::Carried::current(),
+            #[cfg(feature = "timings")]
+            stamp: None,
+        }
+    }
+
     /// For a task that was made earlier and is being submitted now.
     #[cfg(feature = "timings")]
     pub(crate) fn restamp(&mut self) {

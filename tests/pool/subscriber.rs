@@ -152,6 +152,47 @@ fn a_task_run_by_its_joiner_has_its_own_span_or_none() {
 }
 
 #[test]
+fn the_tasks_of_a_scope_or_a_map_run_in_their_spans() {
+    both_orders(|order| {
+        let _default = Recorder::new().listen();
+        let pool = single(order, 2, RejectionPolicy::Abort);
+        let batches = |pool: &Handle| {
+            let _batch = info_span!("batch").entered();
+            let mut seen: Vec<_> = pool.map(0..10, |_| current()).map(Result::unwrap).collect();
+            pool.scope(|scope| {
+                let item = info_span!("item").in_scope(|| scope.spawn(current));
+                seen.extend(scope.map(0..10, |_| current()).map(Result::unwrap));
+                assert_eq!(item.join().unwrap(), Some("item"));
+            });
+            assert_eq!((seen, current()), (vec![Some("batch"); 20], Some("batch")));
+        };
+        batches(&pool);
+        // From the only worker, which then runs every task itself.
+        info_span!("outer").in_scope(|| inside(&pool, batches)).join().unwrap();
+        assert_eq!(pool.submit(current).unwrap().join().unwrap(), None);
+    });
+}
+
+#[test]
+fn a_scoped_task_that_shutdown_leaves_to_its_scope_keeps_its_span() {
+    both_orders(|order| {
+        let recorder = Recorder::new();
+        let _default = recorder.listen();
+        let pool = single(order, 2, RejectionPolicy::Abort);
+        let _gate = occupy(&pool, 1);
+        pool.scope(|scope| {
+            let item = info_span!("item").in_scope(|| scope.spawn(current));
+            let bare = scope.spawn(current);
+            pool.shutdown_now();
+            let _joiner = info_span!("joiner").entered();
+            let seen = [item.join().unwrap(), bare.join().unwrap(), current()];
+            assert_eq!(seen, [Some("item"), None, Some("joiner")]);
+            assert_eq!(recorder.lines_with("closed"), ["closed item"]);
+        });
+    });
+}
+
+#[test]
 fn every_run_of_a_timer_is_in_the_span_that_set_it() {
     both_orders(|order| {
         let _default = Recorder::new().listen();
