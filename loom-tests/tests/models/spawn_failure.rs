@@ -112,6 +112,25 @@ fn a_worker_that_fails_to_start_leaves_no_handle_pending() {
 }
 
 #[test]
+fn a_task_whose_worker_fails_to_start_goes_to_one_that_has_gone_idle() {
+    check(Preemptions(3), &[], || {
+        let (starts, ran) = (Tally::new(), Tally::new());
+        let builder = sized(2, 2, 1).on_thread_start(move || {
+            if starts.raise() == 1 {
+                blow_up();
+            }
+        });
+        let (pool, gate) = busy(builder, 1);
+        race(|| {
+            gate.open();
+            pool.execute(ran.task()).unwrap();
+        });
+        let stats = at_rest(&pool);
+        assert_eq!((ran.get(), stats.pool_size, stats.spawn_failures), (1, 1, 1));
+    });
+}
+
+#[test]
 fn a_worker_dropped_unrun_is_counted_out_once() {
     check(Unbounded, &[], || {
         let pool = idle(sized(0, 1, 1).thread_factory(|worker| Ok(spawn(|| drop(worker)))), 0);
