@@ -14,7 +14,7 @@ pub(crate) enum Role {
     Worker,
     /// Running a task in place: under `CallerRuns`, or inside `join`.
     Host,
-    /// Inside the thread factory.
+    /// Owing the pool a thread that it has counted, as inside the thread factory.
     Spawner,
     /// Running a lifecycle hook, or dropping tasks that will never run.
     Helper,

@@ -112,7 +112,8 @@ impl Handle {
     /// policy. It works on any runtime.
     ///
     /// Nothing is submitted until the future is polled. Dropping it while it waits drops the task,
-    /// which counts as cancelled.
+    /// which counts as cancelled. Polled by one of the pool's own tasks it queues past the capacity,
+    /// as under [`Block`](crate::RejectionPolicy::Block).
     ///
     /// # Errors
     ///

@@ -81,6 +81,7 @@ mod stats;
 mod submit;
 mod sync;
 mod task;
+mod unwind_safety;
 
 pub use crate::batch::{join_all, Map, Scope, ScopedJoinHandle};
 pub use crate::builder::Builder;

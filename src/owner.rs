@@ -49,20 +49,22 @@ impl ThreadPool {
         &self.handle
     }
 
-    /// Shuts down and drains for at most `timeout`. True if every task finished, in which case the
-    /// threads are joined too.
+    /// Shuts down and drains for at most `timeout`. True if every task finished.
     ///
-    /// Otherwise it cancels what is left, as [`shutdown_now`](Handle::shutdown_now) does, and
-    /// returns without waiting for the tasks that are still running.
+    /// If the time runs out it cancels what is left, as [`shutdown_now`](Handle::shutdown_now) does,
+    /// and returns without waiting for the tasks that are still running. If the pool terminates in
+    /// time its threads are joined, which lasts as long as their thread-local destructors do.
     pub fn shutdown_timeout(mut self, timeout: Duration) -> bool {
         self.shutdown();
         self.wait_on_drop = false;
         if self.wait_terminated_timeout(timeout) {
             self.wait_on_drop = true;
-        } else {
-            self.shutdown_now();
+            return true;
         }
-        self.wait_on_drop
+        // The tasks may all be done, and only the workers still on their way out.
+        let drained = self.wait_idle_timeout(Duration::ZERO);
+        self.shutdown_now();
+        drained
     }
 }
 

@@ -1,6 +1,7 @@
 //! The record of the pool's threads.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::time::Duration;
 
 use crate::cpu_clock;
@@ -8,6 +9,7 @@ use crate::hooks::contain;
 use crate::sync::thread::JoinHandle;
 
 pub(super) type WorkerId = u64;
+pub(super) type Threads = BTreeMap<WorkerId, JoinHandle<()>>;
 
 /// A worker is *spawning* until the factory returns, *starting* until `on_thread_start` has, then
 /// *ready*. The ctl word counts all three. After that it is *leaving*.
@@ -23,7 +25,11 @@ pub(super) struct Crew {
     pub(super) next_id: WorkerId,
     /// Every worker that is counted or leaving.
     pub(super) threads: BTreeMap<WorkerId, Thread>,
-    pub(super) last_to_leave: Option<JoinHandle<()>>,
+    /// Threads that have left and that nobody has set about joining.
+    pub(super) departed: Threads,
+    /// Whether one of them is joining others. Its own handle stays in `departed`, so whoever joins
+    /// those has joined them all.
+    reaping: bool,
     /// The CPU time of the threads that have left. It is kept only once somebody has asked.
     departed_cpu: Option<Duration>,
 }
@@ -46,19 +52,34 @@ impl Crew {
         present.sum::<Duration>() + *self.departed_cpu.get_or_insert(Duration::ZERO)
     }
 
-    /// Records `id` as the last thread to leave, and gives the one that was.
-    pub(super) fn swap_last_to_leave(&mut self, id: WorkerId) -> Option<JoinHandle<()>> {
+    /// Records that `id` has left, and gives the threads that it should join.
+    pub(super) fn depart(&mut self, id: WorkerId) -> Threads {
         let Some(Thread::Spawned(thread)) = self.threads.remove(&id) else {
             unreachable!("a worker runs only once its spawn is on record");
         };
         if let Some(total) = &mut self.departed_cpu {
             *total += cpu_clock::now().unwrap_or_default();
         }
-        self.last_to_leave.replace(thread)
+        self.departed.insert(id, thread);
+        if self.reaping {
+            Threads::new()
+        } else {
+            self.reap(id)
+        }
+    }
+
+    /// Takes every departed thread but `id`, which goes on reaping until there is none.
+    pub(super) fn reap(&mut self, id: WorkerId) -> Threads {
+        let mut others = mem::take(&mut self.departed);
+        self.departed.extend(others.remove_entry(&id));
+        self.reaping = !others.is_empty();
+        others
     }
 }
 
-/// Waits for a thread to end. A panic in the factory's own code on it has been reported already.
-pub(super) fn join(thread: JoinHandle<()>) {
-    contain(|| drop(thread.join()));
+/// Waits for threads to end. A panic in the factory's own code on one has been reported already.
+pub(super) fn join(threads: Threads) {
+    for thread in threads.into_values() {
+        contain(|| drop(thread.join()));
+    }
 }

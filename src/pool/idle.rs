@@ -44,6 +44,7 @@ pub(super) struct Idlers {
     called: usize,
     /// At most one worker spins.
     spinning: Spinning,
+    deadlines_outdated: bool,
 }
 
 /// A wake-up that was decided under the lock, to be delivered after it.
@@ -67,9 +68,20 @@ impl Idlers {
         }
     }
 
-    /// Makes every parked worker think again about whether to stay, and for how long.
-    pub(super) fn call_all(&mut self) -> Vec<Call> {
-        std::iter::from_fn(|| self.call_parked()).collect()
+    /// Has the next `settle` call every parked worker, to work out again how long it may stay.
+    /// False if there is none.
+    pub(super) fn outdate_deadlines(&mut self) -> bool {
+        self.deadlines_outdated = !self.parked.is_empty();
+        self.deadlines_outdated
+    }
+
+    /// Calls every parked worker if some must retire, or if their deadlines are out of date.
+    pub(super) fn call_all_if(&mut self, some_must_retire: bool) -> Vec<Call> {
+        if std::mem::take(&mut self.deadlines_outdated) || some_must_retire {
+            std::iter::from_fn(|| self.call_parked()).collect()
+        } else {
+            Vec::new()
+        }
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 use std::{io, mem};
 
 use super::{crew, Locked, Pool, RunState};
+use crate::context::{self, Role};
 use crate::limits::Limits;
 use crate::sync::Arc;
 use crate::task::{Fate, Origin, Task};
@@ -32,18 +33,18 @@ impl Pool {
     pub(super) fn adopt(self: &Arc<Self>, mut intake: Locked<'_>, limits: Limits) {
         let old = mem::replace(&mut intake.limits, limits);
         intake.queue.set_capacity(limits.capacity);
-        let calls = (!limits.expires_like(&old)).then(|| intake.idlers.call_all());
+        if !limits.expires_like(&old) {
+            intake.idlers.outdate_deadlines();
+        }
 
         // Reserved in the same step, so that an eager pool is never seen to queue below its max.
         let census = self.census(&mut intake);
         let target = if limits.grows_for_backlog() { limits.max } else { limits.core };
         let wanted = target.saturating_sub(census.pool_size).min(census.queued());
         let births = (0..wanted).map(|_| self.reserve_worker(&mut intake)).collect();
+        // The pool now waits for this thread to spawn them, and `settle` runs users' wakers first.
+        let _role = (wanted > 0).then(|| context::enter(self, Role::Spawner));
         self.settle(intake);
-
-        for call in calls.into_iter().flatten() {
-            self.deliver(call);
-        }
         // The settings stand even if a thread is refused: that is counted, and the backlog has the
         // workers that it had before.
         let _ = self.spawn_all(births);
@@ -81,9 +82,7 @@ impl Pool {
 
     /// Waits for the threads of a terminated pool to end, thread-local destructors and all.
     pub(crate) fn join_threads(&self) {
-        let last = self.lock().crew.last_to_leave.take();
-        if let Some(thread) = last {
-            crew::join(thread);
-        }
+        let departed = mem::take(&mut self.lock().crew.departed);
+        crew::join(departed);
     }
 }

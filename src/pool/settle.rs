@@ -7,7 +7,7 @@ use std::task::Waker;
 
 use super::outlet::{has_tasks, Outlet};
 use super::{Intake, Locked, Pool, RunState, Until};
-use crate::context::{self, Role};
+use crate::context::{self, Entered, Role};
 use crate::hooks::{contain, fire};
 use crate::observe;
 use crate::sync::Arc;
@@ -19,21 +19,23 @@ impl Pool {
         // Under the outlet lock, so that no worker takes a task on the strength of the old max.
         self.ctl.set_over_max(intake.crew.ready > intake.limits.max);
         let ctl = self.ctl();
-        let all = (ctl.is_shut_down() || ctl.is_over_max()).then(|| intake.idlers.call_all());
+        let all = intake.idlers.call_all_if(ctl.is_shut_down() || ctl.is_over_max());
         let one = if has_tasks(&intake, &outlet) { intake.idlers.call_one() } else { None };
         let woken = self.release_waiters(&mut intake, &mut outlet);
         drop(outlet);
         let is_last = intake.errands == 0 && intake.crew.leaving == 0 && self.ctl.begin_tidying();
         drop(intake);
 
-        for call in all.into_iter().flatten().chain(one) {
+        for call in all.into_iter().chain(one) {
             self.deliver(call);
         }
+        // Termination waits for this thread from here on, so a waker mustn't wait for termination.
+        let tidying = is_last.then(|| context::enter(self, Role::Helper));
         for waker in woken {
             contain(|| waker.wake());
         }
-        if is_last {
-            self.terminate();
+        if let Some(role) = tidying {
+            self.terminate(role);
         }
     }
 
@@ -56,22 +58,21 @@ impl Pool {
         let spawns_ended = Until::SpawnsEnded(intake.crew.spawns_ended);
         waiters.release(Until::SpawnsEnded(0), spawns_ended, usize::MAX, &mut woken);
         waiters.release(Until::Room, Until::Room, room, &mut woken);
+        waiters.release(Until::RoomForThread, Until::RoomForThread, room, &mut woken);
         waiters.release(Until::Idle, Until::Idle, all_if(idle), &mut woken);
         waiters.release(Until::Busy, Until::Busy, all_if(busy), &mut woken);
         waiters.release(Until::Budgeted, Until::Budgeted, all_if(budgeted), &mut woken);
         waiters.release(Until::Terminated, Until::Terminated, all_if(terminated), &mut woken);
 
-        if waiters.any(Until::Room) {
-            outlet.watch = Some(outlet.finished + 1);
-        } else if waiters.any(Until::Idle) {
-            outlet.watch = Some(intake.admitted);
-        }
+        let for_room = waiters.any_for_room().then_some(outlet.finished + 1);
+        // The sooner of the two when the last task has finished and is yet to be published.
+        let for_idle = waiters.any(Until::Idle).then_some(intake.admitted);
+        outlet.watch = for_room.into_iter().chain(for_idle).min();
         woken
     }
 
     #[cold]
-    fn terminate(self: &Arc<Self>) {
-        let role = context::enter(self, Role::Helper);
+    fn terminate(self: &Arc<Self>, role: Entered) {
         fire(&self.hooks.on_terminated);
         observe::terminating(self);
         drop(role);

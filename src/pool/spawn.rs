@@ -61,9 +61,17 @@ impl WorkerThread {
         self.pool.stack_size
     }
 
-    /// Works until the worker retires. Call it on the new thread: it takes no task until the
-    /// factory has returned.
+    /// Works until the worker retires. It runs no hook and no task until the factory has returned,
+    /// so the factory must not wait for either.
+    ///
+    /// # Panics
+    ///
+    /// If called by the factory itself and not on a new thread. That counts as a refused thread.
     pub fn run(mut self) {
+        assert!(
+            !context::has_role(&self.pool, |role| role == Role::Spawner),
+            "a thread factory must call `WorkerThread::run` on a new thread",
+        );
         self.has_run = true;
         if self.await_spawn() {
             worker::run(&self.pool, self.id);

@@ -38,9 +38,7 @@ impl Pool {
                 + counters.ran_on_caller
                 + counters.fates.discarded,
             active: census.active(),
-            has_backlog: census.queued() > 0
-                || intake.waiters.any(Until::Room)
-                || intake.errands > 0,
+            has_backlog: census.queued() > 0 || intake.waiters.any_for_room() || intake.errands > 0,
         }
     }
 

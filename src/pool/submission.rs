@@ -301,7 +301,7 @@ impl<'p> Submission<'p> {
         }
     }
 
-    fn block(&mut self, until: Until, job: &Job) {
+    fn block(&mut self, mut until: Until, job: &Job) {
         let mut deadline = None;
         if until == Until::Room {
             // Relaxed: a hint to try again, which is done under the lock.
@@ -311,6 +311,7 @@ impl<'p> Submission<'p> {
                 return;
             }
             deadline = self.blocked.flatten();
+            until = Until::RoomForThread;
         }
         let start_by = job.deadline().map(|deadline| deadline.at);
         self.wait.again(until).block(deadline.into_iter().chain(start_by).min());

@@ -20,6 +20,9 @@ use crate::sync::{self, Arc};
 pub(crate) enum Until {
     /// The pool could take another task, or is shut down.
     Room,
+    /// The same, in a line of its own for blocked threads. A future that is woken may not be polled
+    /// for a long time, perhaps not until the blocked thread is released.
+    RoomForThread,
     Idle,
     /// A task is unfinished, or the pool is terminated.
     Busy,
@@ -44,6 +47,10 @@ impl Waiters {
 
     pub(super) fn any(&self, until: Until) -> bool {
         self.wakers.range((until, 0)..=(until, u64::MAX)).next().is_some()
+    }
+
+    pub(super) fn any_for_room(&self) -> bool {
+        self.any(Until::Room) || self.any(Until::RoomForThread)
     }
 
     /// Ends the first `count` waits for anything from `first` to `last`.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::crew::WorkerId;
+use super::crew::{self, WorkerId};
 use super::idle::Seat;
 use super::{Intake, Locked, Pool, Until};
 use crate::context::{self, Role};
@@ -22,6 +22,11 @@ pub(super) fn run(pool: &Arc<Pool>, id: WorkerId) {
     let mut intake = pool.lock();
     if started {
         intake.crew.ready += 1;
+        // Workers that parked while this one was starting were not spare then, and set no deadline.
+        if intake.crew.ready == intake.limits.core + 1 && intake.idlers.outdate_deadlines() {
+            pool.settle(intake);
+            intake = pool.lock();
+        }
         Worker { pool, seat: Seat::new(), spinner: Spinner::default() }.work(intake);
         fire(&pool.hooks.on_thread_stop);
     } else {
@@ -34,15 +39,17 @@ pub(super) fn run(pool: &Arc<Pool>, id: WorkerId) {
     exit(pool, id);
 }
 
-/// Each thread joins the one that left before it. So no handles pile up as workers come and go, and
-/// whoever joins the last thread has joined them all.
+/// Leaves this thread's handle for the owner to join. So that handles don't pile up as workers come
+/// and go, one leaving thread at a time joins the others. The rest wait for nobody, so a slow
+/// thread-local destructor holds up one more thread at most.
 fn exit(pool: &Arc<Pool>, id: WorkerId) {
     let mut intake = pool.lock();
     intake.crew.leaving -= 1;
-    let previous = intake.crew.swap_last_to_leave(id);
+    let mut others = intake.crew.depart(id);
     pool.settle(intake);
-    if let Some(previous) = previous {
-        super::crew::join(previous);
+    while !others.is_empty() {
+        crew::join(others);
+        others = pool.lock().crew.reap(id);
     }
 }
 

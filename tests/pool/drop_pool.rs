@@ -182,3 +182,50 @@ fn shutdown_timeout_cancels_what_is_left_and_returns_although_a_task_is_stuck() 
         assert_eq!(at_rest(&handle).cancelled, 2);
     });
 }
+
+#[test]
+fn a_stuck_thread_local_destructor_holds_up_one_other_thread_at_most() {
+    thread_local!(static AT_EXIT: RefCell<Option<OnDrop>> = const { RefCell::new(None) });
+    both_orders(|order| {
+        let pool = sized(order, 0, 1, 0).keep_alive(Duration::ZERO).build().unwrap();
+        let (stuck, ended) = (Gate::new(), Latch::new());
+        let leave_behind = |value: OnDrop| {
+            pool.submit(|| AT_EXIT.set(Some(value))).unwrap().join().unwrap();
+            eventually("the worker retires", || pool.stats().pool_size == 0);
+        };
+        leave_behind(OnDrop::new(stuck.task()));
+        stuck.wait_for(1);
+        (0..10).for_each(|_| leave_behind(ended.on_drop()));
+        ended.wait_for(9);
+        stuck.open();
+        drop(pool);
+        assert_eq!(ended.count(), 10);
+    });
+}
+
+#[test]
+fn an_idle_pool_drains_in_no_time() {
+    both_orders(|order| {
+        let pool = sized(order, 4, 4, 0).prestart(true).build().unwrap();
+        assert!(pool.shutdown_timeout(Duration::ZERO));
+    });
+}
+
+#[test]
+fn a_waker_may_drop_the_pool_while_reconfigure_still_owes_it_a_thread() {
+    watchdog(|| {
+        let pool = single(eager_pool::Admission::Eager, 1, RejectionPolicy::Abort);
+        let (handle, gate, ran) = (pool.handle().clone(), occupy(&pool, 1), Latch::new());
+        pool.execute(ran.task()).unwrap();
+        let owner = std::sync::Mutex::new(Some(pool));
+        let mut waiting = Box::pin(handle.submit_async(|| ()));
+        let drops_the_pool = waker(move || drop(owner.lock().unwrap().take()));
+        assert!(poll_once(&mut waiting, &drops_the_pool).is_pending());
+
+        handle.reconfigure(eager_pool::Settings::new().max_threads(2)).unwrap();
+        assert!(handle.is_shutdown());
+        ran.wait_for(1);
+        gate.open();
+        handle.wait_terminated();
+    });
+}

@@ -164,3 +164,33 @@ fn a_trickle_after_a_spike_lets_the_pool_shrink_to_core() {
         });
     });
 }
+
+#[test]
+fn a_worker_that_parked_while_another_was_starting_can_still_expire() {
+    both_orders(|order| {
+        let (starting, starts) = (Gate::new(), Latch::new());
+        let (hold, count) = (starting.task(), starts.clone());
+        let pool = sized(order, 1, 2, 0)
+            .keep_alive(MOMENT)
+            .on_thread_start(move || {
+                count.bump();
+                if count.count() == 2 {
+                    hold();
+                }
+            })
+            .build()
+            .unwrap();
+        let first = occupy(&pool, 1);
+        pool.execute(|| ()).unwrap();
+        starting.wait_for(1);
+        first.open();
+        at_rest(&pool);
+        pause();
+
+        // Both tasks are done. The newcomer is made busy, so only the first worker can expire.
+        starting.open();
+        pause();
+        let _busy = occupy(&pool, 1);
+        eventually("the pool is back at core", || pool.stats().pool_size == 1);
+    });
+}

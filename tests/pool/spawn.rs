@@ -356,3 +356,36 @@ fn a_blocked_submitter_is_released_when_the_only_worker_fails_to_start() {
         assert_eq!(at_rest(&pool).discarded, 1);
     });
 }
+
+#[test]
+fn a_factory_that_runs_the_worker_itself_counts_as_a_refused_thread() {
+    both_orders(|order| {
+        let inline = |worker: WorkerThread| {
+            worker.run();
+            Ok(thread::spawn(|| ()))
+        };
+        let pool = sized(order, 1, 1, 1).thread_factory(inline).build().unwrap();
+        assert_eq!(refused(pool.execute(|| ())).reason(), RejectReason::SpawnFailed);
+        assert_eq!((at_rest(&pool).spawn_failures, pool.stats().pool_size), (1, 0));
+    });
+}
+
+#[test]
+fn the_factorys_error_is_dropped_outside_the_lock() {
+    #[derive(Debug)]
+    struct Returned(#[allow(dead_code)] WorkerThread);
+    impl Error for Returned {}
+    impl std::fmt::Display for Returned {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("no thread for this worker")
+        }
+    }
+
+    watchdog(|| {
+        let pool = sized(Admission::Eager, 1, 2, 1).build().unwrap();
+        let _gate = occupy(&pool, 1);
+        pool.set_thread_factory(|worker| Err(io::Error::other(Returned(worker))));
+        pool.execute(|| ()).unwrap();
+        assert_eq!((load(&pool), pool.stats().spawn_failures), ((1, 1, 1), 1));
+    });
+}

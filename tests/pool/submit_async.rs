@@ -170,3 +170,17 @@ const _: fn(&eager_pool::Handle) = |pool| {
     sendable(pool.submit_async(holding(std::cell::Cell::new(0))));
     sendable(pool.terminated());
 };
+
+#[test]
+fn a_woken_future_that_nobody_polls_does_not_hold_up_a_blocked_thread() {
+    both_orders(|order| {
+        let pool = single(order, 0, RejectionPolicy::Block);
+        let (gate, woken) = (occupy(&pool, 1), Latch::new());
+        let mut future = Box::pin(pool.submit_async(|| ()));
+        assert!(poll_once(&mut future, &woken.waker()).is_pending());
+        let submitter = blocked_submitter(&pool, || ());
+        gate.open();
+        submitter.join().unwrap().unwrap();
+        woken.wait_for(1);
+    });
+}

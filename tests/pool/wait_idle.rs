@@ -160,3 +160,32 @@ fn a_task_may_wait_for_another_pool() {
         assert_eq!(task.unwrap().join().unwrap(), 1);
     });
 }
+
+#[test]
+fn futures_waiting_for_room_do_not_hide_that_the_pool_went_idle() {
+    both_orders(|order| {
+        let pool = single(order, 0, RejectionPolicy::Abort);
+        let (running, publishing) = (Gate::new(), Gate::new());
+        let mut handle = pool.submit(running.task()).unwrap();
+        assert!(poll_once(&mut handle, &waker(publishing.task())).is_pending());
+        let mut futures = [(); 4].map(|()| Box::pin(pool.submit_async(|| ())));
+        for future in &mut futures {
+            assert!(poll_once(future, &Latch::new().waker()).is_pending());
+        }
+        running.open();
+        publishing.wait_for(1);
+        let waiter = elsewhere(&pool, Handle::wait_idle);
+        pause();
+        publishing.open();
+        waiter.join().unwrap();
+    });
+}
+
+#[test]
+fn the_panic_of_a_wait_on_oneself_can_be_caught_without_ceremony() {
+    both_orders(|order| {
+        let pool = single(order, 0, RejectionPolicy::Abort);
+        let caught = inside(&pool, |pool| std::panic::catch_unwind(|| pool.wait_idle()).is_err());
+        assert!(caught.join().unwrap());
+    });
+}

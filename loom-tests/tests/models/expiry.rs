@@ -110,3 +110,21 @@ fn a_new_keep_alive_reaches_a_worker_on_its_way_to_park() {
         assert_eq!(at_rest(&pool).pool_size, 0);
     });
 }
+
+#[test]
+fn a_worker_that_parks_while_another_starts_can_still_expire() {
+    check(Preemptions(2), &[], || {
+        let (pool, first) = busy(sized(1, 2, 0).keep_alive(KEEP_ALIVE), 1);
+        race(|| {
+            pool.execute(|| ()).unwrap();
+            first.open();
+        });
+        let second = Gate::new();
+        pool.execute(second.task()).unwrap();
+        quiesce();
+        advance(KEEP_ALIVE);
+        quiesce();
+        assert_eq!(pool.stats().pool_size, 1);
+        second.open();
+    });
+}

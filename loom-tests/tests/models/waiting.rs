@@ -209,3 +209,21 @@ fn wait_idle_returns_only_after_a_cancelled_task_is_dropped() {
         saw(if cancelled { "cancelled" } else { "ran" });
     });
 }
+
+#[test]
+fn futures_that_nobody_polls_hold_up_neither_a_blocked_submitter_nor_wait_idle() {
+    let blocked: fn(Handle) = |pool| pool.execute(|| ()).unwrap();
+    for wait in [blocked, |pool| pool.wait_idle()] {
+        check(Preemptions(3), &[], move || {
+            let pool = sized(1, 1, 0).rejection_policy(RejectionPolicy::Block).build().unwrap();
+            let (gate, woken) = (Gate::new(), Tally::new());
+            let _handle = pool.submit(gate.task()).unwrap();
+            quiesce();
+            let mut futures = [(); 3].map(|()| Box::pin(pool.submit_async(|| ())));
+            for future in &mut futures {
+                assert!(poll(future, &woken).is_pending());
+            }
+            both(&pool, || gate.open(), wait);
+        });
+    }
+}

@@ -1,0 +1,17 @@
+//! These types may cross `catch_unwind`. They hold locks and users' closures, which the compiler
+//! can't vouch for, but no users' code runs under those locks, so a panic leaves nothing half done.
+
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
+use crate::pool::Pool;
+use crate::rejected::Refusal;
+use crate::{Builder, CustomPolicy, JoinHandle, Task};
+
+macro_rules! unwind_safe {
+    ($($name:ident $(<$param:ident>)?),*) => {$(
+        impl$(<$param>)? UnwindSafe for $name$(<$param>)? {}
+        impl$(<$param>)? RefUnwindSafe for $name$(<$param>)? {}
+    )*};
+}
+
+unwind_safe!(Builder, CustomPolicy, JoinHandle<T>, Pool, Refusal, Task);
