@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Pool, Until};
+use super::Pool;
 use crate::limits::Limits;
 use crate::sync::Arc;
 
