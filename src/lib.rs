@@ -108,6 +108,8 @@ pub use crate::task::Task;
 /// The manual's examples, run as tests.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../docs/timers.md")]
+    struct Timers;
     #[cfg(feature = "serde")]
     #[doc = include_str!("../docs/settings.md")]
     struct Settings;

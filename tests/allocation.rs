@@ -243,3 +243,45 @@ fn tasks_run_by_their_joiner_do_not_pile_up() {
         assert!(growth < SLACK, "{growth} bytes");
     });
 }
+
+const FAR: std::time::Duration = std::time::Duration::from_secs(3600);
+
+#[test]
+fn a_million_cancelled_timers_leave_nothing_behind() {
+    measured(|order| {
+        let pool = one_worker(order, 1).build().unwrap();
+        pool.schedule(FAR / 2, || ()).unwrap();
+        let before = live_bytes();
+        // Half in each order.
+        for round in rounds(500_000) {
+            if round % 16 == 0 {
+                assert!(pool.schedule_at_fixed_rate(FAR, FAR, || ()).unwrap().cancel());
+            } else {
+                assert!(pool.schedule(FAR, task::<3>()).unwrap().cancel());
+            }
+        }
+        let used = live_bytes() - before;
+        assert!(used < SLACK, "{used} bytes");
+    });
+}
+
+#[test]
+fn the_deadlines_of_started_or_cancelled_tasks_do_not_pile_up() {
+    measured(|order| {
+        assert_flat(one_worker(order, 2), |pool, _| {
+            assert!(pool.task().start_within(FAR).submit(task::<3>()).unwrap().cancel());
+        });
+        assert_flat(one_worker(order, 1), |pool, _| {
+            let mut sending = Box::pin(pool.task().start_within(FAR).submit_async(|| ()));
+            assert!(poll_once(&mut sending, &waker(|| ())).is_pending());
+        });
+        let pool = one_worker(order, 8).rejection_policy(RejectionPolicy::Block).build().unwrap();
+        let before = live_bytes();
+        for _ in rounds(20_000) {
+            pool.task().start_within(FAR).execute(task::<3>()).unwrap();
+        }
+        pool.wait_idle();
+        let used = live_bytes() - before;
+        assert!(used < SLACK, "{used} bytes");
+    });
+}

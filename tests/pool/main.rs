@@ -6,12 +6,14 @@ mod budget;
 mod build;
 mod cancel;
 mod checksum;
+mod deadline;
 mod drop_pool;
 mod hooks;
 mod join;
 #[cfg(feature = "serde")]
 mod load_settings;
 mod map;
+mod monitor;
 mod panic;
 mod priority;
 #[cfg(feature = "metrics")]
@@ -29,6 +31,7 @@ mod submit_async;
 #[cfg(feature = "tracing")]
 mod subscriber;
 mod support;
+mod timers;
 #[cfg(feature = "timings")]
 mod timings;
 mod traces;

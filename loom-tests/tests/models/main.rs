@@ -3,6 +3,7 @@
 mod admission;
 mod batch;
 mod budget;
+mod clock;
 mod ctl;
 mod expiry;
 mod handles;
@@ -10,4 +11,5 @@ mod reconfigure;
 mod scene;
 mod shutdown;
 mod spawn_failure;
+mod timers;
 mod waiting;

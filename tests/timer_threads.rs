@@ -1,0 +1,75 @@
+//! What timers cost in threads and CPU. It is one test, since it counts the whole process's threads.
+
+#![cfg(target_os = "linux")]
+
+#[path = "pool/support.rs"]
+mod support;
+
+use std::time::Duration;
+use std::{fs, thread};
+
+use eager_pool::ThreadPool;
+use support::*;
+
+/// The `status` file of each thread whose name starts with `prefix`.
+fn threads(prefix: &str) -> Vec<String> {
+    let name = format!("Name:\t{prefix}");
+    let tasks = fs::read_dir("/proc/self/task").unwrap();
+    // A thread may end between the listing and the reading.
+    let files = tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("status")).ok());
+    files.filter(|status| status.starts_with(&name)).collect()
+}
+
+/// Each timer thread's id, and how often it has gone to sleep.
+fn naps() -> Vec<String> {
+    let wanted = |line: &&str| line.starts_with("Pid:") || line.starts_with("voluntary_ctxt");
+    threads("p-timer").iter().map(|status| status.lines().filter(wanted).collect()).collect()
+}
+
+#[test]
+fn timer_threads_start_on_demand_sleep_soundly_and_end_with_the_pool() {
+    watchdog(|| {
+        let pool = ThreadPool::builder().name("p").core_threads(0).max_threads(1);
+        let pool = pool.keep_alive(Duration::ZERO).build().unwrap();
+        pool.submit(|| ()).unwrap().join().unwrap();
+        eventually("a pool with no timer has no thread", || threads("p-").is_empty());
+
+        pool.schedule(Duration::from_secs(3600), || ()).unwrap();
+        eventually("the timer thread starts", || naps().len() == 1);
+        eventually("it sleeps through 200 ms", || {
+            let before = naps();
+            thread::sleep(Duration::from_millis(200));
+            naps() == before && threads("p-timer")[0].contains("State:\tS")
+        });
+        assert_eq!((threads("p-").len(), pool.stats().submitted), (1, 1));
+
+        let (busy, stuck) = (occupy(&pool, 1), Gate::new());
+        for _ in 0..5 {
+            let task = holding(OnDrop::new(stuck.task()));
+            elsewhere(&pool, |pool| pool.task().start_within(MOMENT).execute(task).unwrap());
+        }
+        stuck.wait_for(5);
+        stuck.open();
+        eventually("the threads that stepped in leave", || (1..=2).contains(&naps().len()));
+
+        // A thread-local destructor on a timer thread shows whether the drop waits for that thread.
+        thread_local!(static LAST: std::cell::Cell<Option<OnDrop>> = const { std::cell::Cell::new(None) });
+        let (planted, ended) = (Latch::new(), Latch::new());
+        let (own_planted, own_ended) = (planted.clone(), ended.clone());
+        busy.open();
+        eventually("the worker retires", || pool.stats().pool_size == 0);
+        pool.set_thread_factory(move |worker| {
+            let ended = own_ended.clone();
+            LAST.set(Some(OnDrop::new(move || {
+                pause();
+                ended.bump();
+            })));
+            own_planted.bump();
+            Ok(thread::spawn(|| worker.run()))
+        });
+        pool.schedule(Duration::ZERO, || ()).unwrap().join().unwrap();
+        drop(pool);
+        assert_eq!((planted.count(), ended.count()), (1, 1));
+        eventually("no thread is left", || threads("p-").is_empty());
+    });
+}
