@@ -152,8 +152,8 @@ impl Builder {
     ///
     /// The limit starts at core and takes a second or two to rise, so leave room in the queue. Tasks
     /// that wait for each other need a core of at least their number to start without delay. Below
-    /// that, the pool adds a thread every half second once its workers have stalled; tasks that
-    /// *spin* while they wait look busy, and may wait for ever.
+    /// that, the pool adds a thread every half second once its workers have stalled. It adds none
+    /// while they use up the budget, so tasks that *spin* as they wait may wait for ever.
     ///
     /// ```
     /// let pool = eager_pool::ThreadPool::builder().cpu_budget(0.4).max_threads(500).build()?;

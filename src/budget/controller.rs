@@ -5,7 +5,7 @@
 //!
 //! That holds only while threads don't get in each other's way. So a large step up is a *trial*: it
 //! is taken back unless throughput rises with it. After a failed trial the limit rests, and then
-//! tries a step up and a step down by turns, keeping the lower limit wherever the two do as well.
+//! tries again, now and then with a step down, keeping the lower limit wherever the two do as well.
 
 use super::appetite::Appetite;
 use super::round::{Round, Span};
@@ -27,6 +27,8 @@ const FEW_THREADS: usize = 4;
 const REST: f64 = 0.5;
 const REST_TASKS: f64 = 50.0;
 const MOST_FAILURES: u32 = 8;
+/// A step down that fails has cost throughput, which a step up doesn't, so it is repeated less often.
+const UPS_AFTER_FAILED_DOWN: u32 = 6;
 
 /// What the user asked for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,12 +61,18 @@ struct Search {
     proven: usize,
     /// Trials taken back since more threads last clearly paid.
     failures: u32,
-    try_fewer: bool,
+    /// Failed steps up to go before a step down is tried.
+    ups_due: u32,
 }
 
 impl Search {
     fn new(proven: usize) -> Self {
-        Self { trial: None, stride: BOLD_STEP, proven, failures: 0, try_fewer: false }
+        // The first failure may be chance, so a second step up follows it.
+        Self { trial: None, stride: BOLD_STEP, proven, failures: 0, ups_due: 2 }
+    }
+
+    fn is_on_plateau(self) -> bool {
+        self.failures >= 2
     }
 
     /// Whether the limit has stood for long enough, which also makes for a better baseline.
@@ -101,7 +109,7 @@ impl Controller {
         if sample.is_idle() {
             return self;
         }
-        if self.stall.add(sample) {
+        if self.stall.add(sample, self.goal.cpus) {
             self.unstick(sample);
         } else if let Some(round) = self.round.add(sample, self.limit) {
             self.stall.fade();
@@ -120,10 +128,13 @@ impl Controller {
 
     fn weigh(&mut self, round: Span) {
         if self.appetite.add(round) {
-            // What the trials showed was true of the old load.
-            // At the ceiling no step up is left to test the new one, so a step down must.
+            // What the trials showed was true of the old load. At the ceiling no step up is left to
+            // test the new one, so a step down must.
             let Goal { floor, ceiling, .. } = self.goal;
-            self.search = Search::new(if self.limit < ceiling { self.limit } else { floor });
+            let proven = if self.limit < ceiling { self.limit } else { floor };
+            // Now and then a change is a fluke, and on a plateau a bold step would then overshoot.
+            let stride = if self.search.is_on_plateau() { CAUTIOUS_STEP } else { BOLD_STEP };
+            self.search = Search { stride, ..Search::new(proven) };
             self.here = Span::default();
             return;
         }
@@ -154,8 +165,13 @@ impl Controller {
         if !has_arrived && is_unclear && could_learn_more {
             return false;
         }
-        let gets_benefit_of_doubt = went_up && is_unclear && self.limit <= FEW_THREADS;
-        if !has_arrived && !gets_benefit_of_doubt && went_up != (returns >= WORTHWHILE) {
+        // On a plateau a step up must clearly pay, or chance would raise the limit.
+        let more_is_better = match went_up && is_unclear {
+            true if self.limit <= FEW_THREADS => true,
+            true if self.search.is_on_plateau() => false,
+            _ => returns >= WORTHWHILE,
+        };
+        if !has_arrived && went_up != more_is_better {
             self.take_back(trial);
             return false;
         }
@@ -164,21 +180,23 @@ impl Controller {
         if paid_in_full && returns - 2.0 * doubt >= WORTHWHILE {
             search.failures = 0;
         }
+        let is_bolder = paid_in_full && !search.is_on_plateau();
         search.stride =
-            if paid_in_full { search.stride.powi(2).min(BOLD_STEP) } else { CAUTIOUS_STEP };
-        (search.trial, search.proven, search.try_fewer) = (None, self.limit, !went_up);
+            if is_bolder { search.stride.powi(2).min(BOLD_STEP) } else { CAUTIOUS_STEP };
+        search.ups_due = if went_up { 1 + u32::from(search.failures == 0) } else { 0 };
+        (search.trial, search.proven) = (None, self.limit);
         true
     }
 
     fn take_back(&mut self, trial: Trial) {
-        let failures = self.search.failures;
+        let Search { failures, ups_due, .. } = self.search;
+        let went_up = self.limit > trial.limit;
         self.search = Search {
             trial: None,
             stride: CAUTIOUS_STEP,
             proven: trial.limit,
             failures: (failures + 1).min(MOST_FAILURES),
-            // The first failure may be chance, so another step up follows it.
-            try_fewer: self.limit > trial.limit && failures > 0,
+            ups_due: if went_up { ups_due.saturating_sub(1) } else { UPS_AFTER_FAILED_DOWN },
         };
         self.move_to(trial.limit);
     }
@@ -210,12 +228,12 @@ impl Controller {
             (limit * self.search.stride).min(ceiling as f64 / 2.0).max(limit * CAUTIOUS_STEP);
         // Up at three quarters of a thread and down at a half, so that it can't flap between two.
         let more = ((wanted + 0.25).min(reach.ceil()) as usize).min(ceiling);
-        let fewer = ((limit / CAUTIOUS_STEP).round() as usize).max(floor);
+        let fewer = (limit / CAUTIOUS_STEP).round() as usize;
         let is_large = more as f64 >= limit * SMALLEST_TRIAL;
         let has_crept = limit > self.search.proven as f64 * CAUTIOUS_STEP;
-        let has_far_to_go = wanted >= limit + 1.0;
+        let may_fall = before > floor.max(FEW_THREADS) && wanted >= limit + 1.0;
 
-        if fewer < before && has_far_to_go && (self.search.try_fewer || has_crept && !is_large) {
+        if may_fall && (self.search.ups_due == 0 || has_crept && !is_large) {
             self.move_to(fewer);
             self.search.trial = Some(Trial { limit: before, span });
         } else {

@@ -1,5 +1,7 @@
 //! The controller on simulated loads. Every run is seeded, so a failure repeats.
 
+use super::controller::{Controller, Goal};
+use super::round::{Span, PERIOD};
 use super::simulation::{Load, Run, Simulation};
 
 const BUDGET: f64 = 0.4;
@@ -157,6 +159,19 @@ fn tasks_that_wait_for_each_other_get_their_threads_and_mostly_keep_them() {
     let run = Simulation::new(2, BUDGET, 256, false, 0).run(load, 120.0);
     assert!(run.from(7.0).total().throughput() > 150.0, "{:?}", run.limits());
     assert!(run.highest() <= 64, "{:?}", run.limits());
+}
+
+#[test]
+fn one_endless_task_does_not_hide_that_the_others_are_stuck() {
+    let mut controller = Controller::new(Goal { cpus: 0.8, floor: 1, ceiling: 30 }, 1);
+    let mut stuck = 1;
+    for _ in 0..(400.0 / PERIOD) as usize {
+        stuck = stuck.max(controller.limit);
+        let (time, busy) = (PERIOD, stuck as f64 * PERIOD);
+        controller =
+            controller.after(Span { time, cpu: time / 10.0, tasks: 0.0, busy, backlog: time });
+    }
+    assert_eq!(stuck, 30);
 }
 
 #[test]

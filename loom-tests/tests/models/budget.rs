@@ -16,7 +16,7 @@ fn budgeted(admission: Admission) -> Builder {
 
 #[test]
 fn a_task_submitted_as_the_limit_rises_gets_the_new_thread() {
-    check(Preemptions(2), &["accepted", "refused"], || {
+    check(Preemptions(3), &["accepted", "refused"], || {
         let pool = budgeted(Admission::Eager).queue_capacity(0).build().unwrap();
         let (gate, ran) = (Gate::new(), Tally::new());
         pool.execute(gate.task()).unwrap();
@@ -34,7 +34,7 @@ fn a_task_submitted_as_the_limit_rises_gets_the_new_thread() {
 
 #[test]
 fn a_task_queued_as_the_limit_rises_does_not_wait() {
-    check(Preemptions(2), &[], || {
+    check(Preemptions(3), &[], || {
         let pool = budgeted(Admission::Eager).build().unwrap();
         let (gate, ran) = (Gate::new(), Tally::new());
         pool.execute(gate.task()).unwrap();
@@ -88,7 +88,7 @@ fn new_settings_win_over_a_limit_that_was_chosen_before_them() {
 
 #[test]
 fn work_that_comes_as_the_thread_falls_asleep_wakes_it() {
-    check(Preemptions(2), &[], || {
+    check(Preemptions(3), &[], || {
         let pool = budgeted(Admission::Standard).build().unwrap();
         let (gate, ran) = (Gate::new(), Tally::new());
         pool.execute(gate.task()).unwrap();
@@ -113,7 +113,7 @@ fn work_that_comes_as_the_thread_falls_asleep_wakes_it() {
 
 #[test]
 fn a_first_budget_reaches_the_thread_that_it_starts() {
-    check(Preemptions(2), &[], || {
+    check(Preemptions(3), &[], || {
         let pool = ThreadPool::builder().threads(1).build().unwrap();
         let (gate, ran) = (Gate::new(), Tally::new());
         pool.execute(gate.task()).unwrap();
