@@ -5,7 +5,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use crate::pool::Pool;
 use crate::rejected::Refusal;
-use crate::{Builder, CustomPolicy, JoinHandle, Task};
+use crate::{Builder, CustomPolicy, JoinHandle, Monitor, Periodic, Scheduled, Task};
 
 macro_rules! unwind_safe {
     ($($name:ident $(<$param:ident>)?),*) => {$(
@@ -14,4 +14,14 @@ macro_rules! unwind_safe {
     )*};
 }
 
-unwind_safe!(Builder, CustomPolicy, JoinHandle<T>, Pool, Refusal, Task);
+unwind_safe!(
+    Builder,
+    CustomPolicy,
+    JoinHandle<T>,
+    Monitor,
+    Periodic,
+    Pool,
+    Refusal,
+    Scheduled<T>,
+    Task
+);

@@ -15,6 +15,7 @@ mod errand;
 mod idle;
 mod lifecycle;
 mod outlet;
+mod refusal;
 mod settle;
 mod spawn;
 mod steering;

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use super::admission::Step;
 use super::census::{self, Census};
+use super::refusal::closed;
 use super::{Locked, Pool, RunState, Until, Wait};
 use crate::context::{self, Role};
 use crate::hooks::contain;
@@ -322,40 +323,5 @@ impl<'p> Submission<'p> {
         poll_fn(|cx| if job.is_late() { Poll::Ready(()) } else { wait.poll_with(cx.waker()) })
             .await;
         wait.leave();
-    }
-}
-
-fn closed(intake: &super::Intake) -> Cause {
-    if intake.owner_dropped {
-        Cause::OwnerDropped
-    } else {
-        Cause::ShutDown
-    }
-}
-
-impl Pool {
-    /// Counts a task that is refused before admission: because a thread that it needs besides a
-    /// worker can't be started, or else because the pool is shut down.
-    pub(crate) fn turn_away(&self, spawn_error: Option<io::Error>) -> Refusal {
-        let mut intake = self.lock();
-        intake.counters.submitted += 1;
-        intake.counters.spawn_failures += u64::from(spawn_error.is_some());
-        let cause = spawn_error.map_or_else(|| closed(&intake), Cause::SpawnFailed);
-        self.refusal(&mut intake, cause)
-    }
-
-    fn refusal(&self, intake: &mut super::Intake, cause: Cause) -> Refusal {
-        intake.counters.rejected += 1;
-        let census = match cause {
-            // The load that the task was refused at.
-            Cause::Full if self.ctl().workers() <= intake.limits.max => self.last_census(intake),
-            _ => self.census(intake),
-        };
-        Refusal {
-            cause,
-            pool: self.name.clone(),
-            load: census.load(),
-            capacity: intake.limits.capacity,
-        }
     }
 }
