@@ -146,7 +146,8 @@ fn a_submitter_that_times_out_passes_its_room_to_the_next() {
         let (pool, gate) = busy(builder, 1);
         let hasty = beside(&pool, |pool| pool.execute(|| ()).map_err(|refusal| refusal.reason()));
         quiesce();
-        let patient = beside(&pool, |pool| block_on(pool.submit_async(|| ())).is_ok());
+        pool.reconfigure(Settings::new().rejection_policy(RejectionPolicy::Block)).unwrap();
+        let patient = beside(&pool, |pool| pool.execute(|| ()).is_ok());
         quiesce();
         race(|| {
             gate.open();
