@@ -118,4 +118,6 @@ mod manual {
     #[cfg(all(feature = "metrics", feature = "serde", feature = "tracing"))]
     #[doc = include_str!("../docs/monitoring.md")]
     struct Monitoring;
+    #[doc = include_str!("../docs/sizing.md")]
+    struct Sizing;
 }

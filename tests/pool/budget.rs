@@ -156,3 +156,26 @@ fn the_budget_s_thread_is_gone_once_the_pool_is_dropped() {
         assert_eq!(ended.count(), 1);
     });
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_budget_s_thread_does_not_wake_while_the_pool_is_idle() {
+    /// The kernel's counts of the times that the thread has left a CPU.
+    fn switches() -> Option<String> {
+        let mut threads = std::fs::read_dir("/proc/self/task").unwrap();
+        let status = threads.find_map(|thread| {
+            let status = std::fs::read_to_string(thread.ok()?.path().join("status")).ok()?;
+            status.contains("\tresting-budget\n").then_some(status)
+        })?;
+        Some(status.lines().filter(|line| line.contains("ctxt_switches")).collect())
+    }
+    watchdog(|| {
+        let pool = budgeted(Admission::Eager).name("resting").build().unwrap();
+        pool.submit(nap).unwrap().join().unwrap();
+        eventually("six sampling periods with no wake-up", || {
+            let before = switches();
+            thread::sleep(Duration::from_millis(300));
+            before.is_some() && switches() == before
+        });
+    });
+}
