@@ -2,10 +2,12 @@
 //! many tasks in one move.
 
 use std::collections::VecDeque;
-use std::mem;
+use std::mem::{self, MaybeUninit};
 
 /// Tasks in a full chunk, and so the most that one visit to the queue takes away.
 const CHUNK: usize = 256;
+/// Slots whose cache lines are fetched together.
+const CLAIM: usize = 32;
 /// Empty chunks kept for reuse: enough that a queue of the default capacity stops allocating.
 const SPARES: usize = 6;
 
@@ -71,6 +73,18 @@ impl<T> Fifo<T> {
             return self.push_to_new_chunk(serial, task);
         }
         self.open.push((serial, task));
+        if self.open.len() % CLAIM == 2 {
+            self.claim_lines();
+        }
+    }
+
+    /// Writes over the next slots. A reused chunk is in the cache of the worker that emptied it, and
+    /// each unlock waits for its slot's line to come back. This way many come back in one wait.
+    #[inline(never)]
+    fn claim_lines(&mut self) {
+        for slot in self.open.spare_capacity_mut().iter_mut().take(CLAIM) {
+            *slot = MaybeUninit::zeroed();
+        }
     }
 
     #[inline(never)]
