@@ -1,5 +1,6 @@
 //! A worker's life: start, then busy and idle by turns, then exit.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::crew::{self, WorkerId};
@@ -10,6 +11,11 @@ use crate::hooks::{attempt, fire};
 use crate::observe;
 use crate::sync::{self, Arc, Spinner};
 use crate::task::Job;
+
+/// A run of this many tasks suggests a stream that the worker is outrunning. Each visit to the intake
+/// stalls the submitter, so the worker lingers for a few microseconds and fetches more at once.
+const THIN_BATCH: Range<u64> = 8..256;
+const LINGER_BEATS: u32 = 128;
 
 /// The body of a worker whose spawn has succeeded.
 pub(super) fn run(pool: &Arc<Pool>, id: WorkerId) {
@@ -63,8 +69,13 @@ impl<'p> Worker<'p> {
     fn work(&mut self, mut intake: Locked<'p>) {
         let _role = context::enter(self.pool, Role::Worker);
         while let Some(mut job) = self.find_job(intake) {
+            let mut streak = 1u64;
             while let Some(next) = self.pool.run_and_take_next(job) {
                 job = next;
+                streak += 1;
+            }
+            if THIN_BATCH.contains(&streak) {
+                sync::pause(LINGER_BEATS);
             }
             intake = self.pool.lock();
         }

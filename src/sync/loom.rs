@@ -84,6 +84,9 @@ pub fn begin(spins: bool) {
     WORLD.set(Some(World { spins, now: Instant::now(), clock_uses, awake: 1, sleepers: vec![] }));
 }
 
+/// Time spent alone changes no schedule.
+pub(crate) fn pause(_beats: u32) {}
+
 /// The time, which stands still until [`advance`] moves it.
 pub fn now() -> Instant {
     use_clock();
