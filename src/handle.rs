@@ -32,7 +32,8 @@ pub struct Handle {
 ///
 /// A task that needs a new thread waits for it to be spawned, but not for it to start.
 impl Handle {
-    /// Runs `task` on the pool. A closure of up to three words needs no allocation.
+    /// Runs `task` on the pool. A closure of up to three words needs no allocation, and those of up
+    /// to 512 bytes share one of 4 KiB.
     ///
     /// # Errors
     ///

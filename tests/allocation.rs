@@ -121,9 +121,17 @@ fn under_a_subscriber_only_a_task_with_a_span_allocates() {
 }
 
 #[test]
-fn a_large_closure_costs_one_allocation() {
+fn closures_of_up_to_512_bytes_share_their_allocations() {
     measured(|order| {
-        let allocations = steady_allocations(order, |pool| pool.execute(task::<32>()).unwrap());
+        let allocations = steady_allocations(order, |pool| pool.execute(task::<64>()).unwrap());
+        assert!((2_500..2_520).contains(&allocations), "{allocations} allocations");
+    });
+}
+
+#[test]
+fn a_larger_closure_costs_one_allocation() {
+    measured(|order| {
+        let allocations = steady_allocations(order, |pool| pool.execute(task::<65>()).unwrap());
         assert!((20_000..20_020).contains(&allocations), "{allocations} allocations");
     });
 }

@@ -3,6 +3,7 @@
 mod cell;
 mod deadline;
 mod loose;
+mod shelf;
 mod thunk;
 
 pub(crate) use self::cell::{Cell, Joinable, Tracked};

@@ -6,6 +6,8 @@
 use std::any::TypeId;
 use std::mem::{align_of, size_of, ManuallyDrop, MaybeUninit};
 
+use super::shelf::{self, Shelved};
+
 /// Work that can be run once. A trait, not `FnOnce`, so that its type has a name to be got back by.
 pub(crate) trait Call: Send + 'static {
     fn call(self);
@@ -57,6 +59,8 @@ impl Thunk {
     pub(crate) fn new<C: Call>(work: C) -> Self {
         if fits::<C>() {
             Self::inline(work)
+        } else if shelf::fits::<C>() {
+            Self::inline(Shelved::new(work))
         } else {
             Self::inline(Box::new(work))
         }
@@ -85,6 +89,8 @@ impl Thunk {
     pub(crate) fn into_inner<C: Call>(self) -> C {
         if fits::<C>() {
             self.into_inline()
+        } else if shelf::fits::<C>() {
+            self.into_inline::<Shelved<C>>().into_inner()
         } else {
             *self.into_inline::<Box<C>>()
         }
@@ -136,6 +142,9 @@ mod tests {
         #[derive(Clone, Copy, Debug, PartialEq)]
         #[repr(align(16))]
         struct Aligned;
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        #[repr(align(64))]
+        struct OverAligned;
 
         assert!(fits::<Probe<[usize; 2]>>() && !fits::<Probe<[usize; 3]>>());
         assert!(!fits::<Probe<Aligned>>());
@@ -143,6 +152,8 @@ mod tests {
         runs_drops_and_returns_once([7usize; 2]);
         runs_drops_and_returns_once([7usize; 3]);
         runs_drops_and_returns_once([7u8; 300]);
+        runs_drops_and_returns_once([7u8; 600]);
+        runs_drops_and_returns_once(OverAligned);
         runs_drops_and_returns_once(Aligned);
     }
 
