@@ -9,7 +9,7 @@
 //! use eager_pool::sizing::{self, Workload};
 //!
 //! // The machine should stay under 60%, and other programs use 2%, 5% and 13%.
-//! let share = sizing::cpu_share(0.60, [0.02, 0.05, 0.13]);
+//! let share = sizing::cpu_share_left(0.60, [0.02, 0.05, 0.13]);
 //! let coupons = Workload::new(Duration::from_millis(45), Duration::from_millis(5));
 //! assert_eq!(coupons.threads(8, share), 32);
 //! ```
@@ -225,10 +225,10 @@ pub fn threads_by_blocking_factor(cpus: usize, factor: f64) -> usize {
 /// leave nothing.
 ///
 /// ```
-/// assert_eq!(eager_pool::sizing::cpu_share(0.60, [0.02, 0.05, 0.13]), 0.40);
+/// assert_eq!(eager_pool::sizing::cpu_share_left(0.60, [0.02, 0.05, 0.13]), 0.40);
 /// ```
 #[track_caller]
-pub fn cpu_share(ceiling: f64, others: impl IntoIterator<Item = f64>) -> f64 {
+pub fn cpu_share_left(ceiling: f64, others: impl IntoIterator<Item = f64>) -> f64 {
     or_panic(check_share("ceiling", ceiling));
     let mut taken = 0.0;
     for other in others {

@@ -56,8 +56,8 @@ fn the_rules_of_thumb_and_the_share_come_out_round() {
     assert_eq!(sizing::cpu_bound_threads(1), 2);
     let threads = [0.0, 0.8, 0.9].map(|factor| sizing::threads_by_blocking_factor(8, factor));
     assert_eq!(threads, [8, 40, 80]);
-    assert_eq!(sizing::cpu_share(0.6, [0.02, 0.05, 0.0, 0.13]), 0.4);
-    assert_eq!(sizing::cpu_share(1.0, []), 1.0);
+    assert_eq!(sizing::cpu_share_left(0.6, [0.02, 0.05, 0.0, 0.13]), 0.4);
+    assert_eq!(sizing::cpu_share_left(1.0, []), 1.0);
 }
 
 #[test]
@@ -70,16 +70,16 @@ fn nonsense_is_named() {
         assert_mentions(panic_of(|| task.threads(8, share)), &[&named]);
         assert_mentions(panic_of(|| task.machines(1.0, 8, share)), &[&named]);
         assert_mentions(sizing::check_cpu_share(share).unwrap_err(), &[&named]);
-        assert_mentions(panic_of(|| sizing::cpu_share(share, [])), &["ceiling is"]);
+        assert_mentions(panic_of(|| sizing::cpu_share_left(share, [])), &["ceiling is"]);
     }
     for bad in [-1.0, f64::NAN, f64::INFINITY] {
         assert_mentions(panic_of(|| task.machines(bad, 8, 0.7)), &["per_second is"]);
-        assert_mentions(panic_of(|| sizing::cpu_share(0.6, [bad])), &["another's share is"]);
+        assert_mentions(panic_of(|| sizing::cpu_share_left(0.6, [bad])), &["another's share is"]);
     }
     for factor in [-0.1, 1.0, f64::NAN] {
         assert_mentions(panic_of(|| sizing::threads_by_blocking_factor(8, factor)), &["factor is"]);
     }
-    assert_mentions(panic_of(|| sizing::cpu_share(0.8, [0.7, 0.1])), &["take 0.8", "nothing"]);
+    assert_mentions(panic_of(|| sizing::cpu_share_left(0.8, [0.7, 0.1])), &["take 0.8", "nothing"]);
     assert_mentions(panic_of(|| task.threads(0, 1.0)), &["cpus is 0"]);
     assert_mentions(panic_of(|| task.throughput(0, 8)), &["threads is 0"]);
     assert_mentions(panic_of(|| task.time_for(1, 8, 0)), &["cpus is 0"]);
