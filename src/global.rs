@@ -1,5 +1,6 @@
 //! The pool that a whole process shares.
 
+use std::cell::Cell;
 use std::error::Error;
 // A static needs a `const` lock, which a model checker's isn't. It guards no protocol of a pool's.
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -11,6 +12,11 @@ use crate::{Admission, Builder, ConfigError, Handle, RejectionPolicy, ThreadPool
 /// No user code runs under this lock, so a hook or a `Drop` may call [`global`].
 static SHARED: Mutex<Shared> =
     Mutex::new(Shared { pool: None, recipe: None, draining: Vec::new() });
+
+thread_local! {
+    /// Whether this thread is building a pool inside [`global`].
+    static IS_BUILDING: Cell<bool> = const { Cell::new(false) };
+}
 
 struct Shared {
     pool: Option<ThreadPool>,
@@ -58,29 +64,57 @@ fn defaults(cpus: usize) -> Builder {
 /// Nothing waits for its tasks when `main` returns. Call [`wait_idle`](Handle::wait_idle) first if
 /// they must finish.
 ///
+/// # Panics
+///
+/// Only when it makes the pool again from a builder given to [`init_global`], and the thread for that
+/// builder's metrics or CPU budget can't be started. The next call tries again.
+///
 /// ```
 /// let answer = eager_pool::global().submit(|| 6 * 7)?;
 /// assert_eq!(answer.join()?, 42);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+#[track_caller]
 pub fn global() -> Handle {
-    let mut shared = lock();
-    if let Some(pool) = shared.running() {
+    let shared = lock();
+    // A metrics recorder that the build calls gets the old pool, or each build would begin another.
+    let usable = |pool: &&Handle| !pool.is_shutdown() || IS_BUILDING.get();
+    if let Some(pool) = shared.pool.as_deref().filter(usable) {
         return pool.clone();
     }
-    let builder = shared.recipe.clone().unwrap_or_else(|| defaults(num_cpus::get()));
-    // With no thread to start, building runs no user code and can fail only on a bad setting.
-    let pool = builder.prestart(false).build().expect("these settings are known to be valid");
-    let handle = pool.handle().clone();
-    let terminated = shared.install(pool);
+    let recipe = shared.recipe.clone();
     drop(shared);
-    drop(terminated);
-    handle
+
+    // Built outside the lock, since that can run users' code. So ask again afterwards.
+    IS_BUILDING.set(true);
+    let built = recipe.unwrap_or_else(|| defaults(num_cpus::get())).prestart(false).build();
+    IS_BUILDING.set(false);
+    let mut shared = lock();
+    if let Some(pool) = shared.running().cloned() {
+        drop(shared);
+        return pool;
+    }
+    match built {
+        Ok(pool) => {
+            let handle = pool.handle().clone();
+            let terminated = shared.install(pool);
+            drop(shared);
+            drop(terminated);
+            handle
+        }
+        Err(error) => {
+            drop(shared);
+            panic!("the shared pool could not be made again: {error}")
+        }
+    }
 }
 
 /// Makes the shared pool from `builder`, in place of the defaults. Call it early in `main`.
 ///
 /// If that pool is shut down, [`global`] makes the next from the same builder, but doesn't prestart it.
+/// A metrics recorder that calls [`global`] from inside that build gets the old pool.
+/// Threads that race to do so may each build one. All but one are dropped unused, which runs their
+/// [`on_terminated`](Builder::on_terminated).
 ///
 /// # Errors
 ///

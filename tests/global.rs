@@ -141,3 +141,38 @@ fn a_first_use_during_init_global_wins_and_does_not_deadlock() {
         assert_eq!(global().stats().queue_capacity, Some(300));
     });
 }
+
+#[test]
+#[cfg(feature = "metrics")]
+fn a_metrics_recorder_may_ask_for_the_pool_while_it_is_made_again() {
+    use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, Unit};
+
+    struct Asking(Log<bool>);
+
+    impl metrics::Recorder for Asking {
+        fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+        fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+        fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+        fn register_counter(&self, _: &Key, _: &Metadata<'_>) -> Counter {
+            self.0.push(global().is_shutdown());
+            Counter::noop()
+        }
+
+        fn register_gauge(&self, _: &Key, _: &Metadata<'_>) -> Gauge {
+            Gauge::noop()
+        }
+
+        fn register_histogram(&self, _: &Key, _: &Metadata<'_>) -> Histogram {
+            Histogram::noop()
+        }
+    }
+
+    in_a_new_process(|| {
+        init_global(ThreadPool::builder().metrics(std::time::Duration::MAX)).unwrap();
+        global().shutdown();
+        let recorder = Asking(Log::new());
+        assert!(!metrics::with_local_recorder(&recorder, global).is_shutdown());
+        assert_eq!(recorder.0.events().first(), Some(&true));
+    });
+}
