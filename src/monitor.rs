@@ -1,6 +1,7 @@
 //! Reporting a pool's stats at a steady rate.
 
 use std::cell::Cell;
+use std::error::Error;
 use std::fmt;
 use std::task::Waker;
 use std::time::Duration;
@@ -19,10 +20,31 @@ impl Handle {
     /// It has a thread of its own. So it reports while every worker is busy, a panic in it is
     /// contained, and a slow one delays nothing but its own next report.
     ///
-    /// # Errors
+    /// Dropping the [`ThreadPool`](crate::ThreadPool) doesn't wait for a report that is under way,
+    /// but dropping the guard does.
+    ///
+    /// # Panics
     ///
     /// If `period` is zero, or the thread can't be started.
-    pub fn monitor<F>(&self, period: Duration, report: F) -> Result<Monitor, ScheduleError>
+    #[track_caller]
+    pub fn monitor<F>(&self, period: Duration, report: F) -> Monitor
+    where
+        F: FnMut(&Stats) + Send + 'static,
+    {
+        match self.try_monitor(period, report) {
+            Ok(monitor) => monitor,
+            Err(error) => {
+                let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
+                panic!("can't monitor pool {:?}: {error}{cause}", self.pool.name)
+            }
+        }
+    }
+
+    pub(crate) fn try_monitor<F>(
+        &self,
+        period: Duration,
+        report: F,
+    ) -> Result<Monitor, ScheduleError>
     where
         F: FnMut(&Stats) + Send + 'static,
     {
@@ -48,7 +70,7 @@ impl Handle {
 ///
 /// let pool = eager_pool::ThreadPool::builder().build()?;
 /// let (log, lines) = mpsc::channel();
-/// let monitor = pool.monitor(Duration::from_millis(5), move |stats| _ = log.send(stats.queued))?;
+/// let monitor = pool.monitor(Duration::from_millis(5), move |stats| _ = log.send(stats.queued));
 /// assert_eq!(lines.recv()?, 0);
 /// drop(monitor);
 /// # Ok::<(), Box<dyn std::error::Error>>(())

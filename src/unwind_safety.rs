@@ -5,7 +5,10 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use crate::pool::Pool;
 use crate::rejected::Refusal;
-use crate::{Builder, CustomPolicy, JoinHandle, Monitor, Periodic, Scheduled, Task};
+use crate::{
+    Builder, CustomPolicy, JoinHandle, Map, Monitor, Periodic, Scheduled, Scope, ScopedJoinHandle,
+    Task,
+};
 
 macro_rules! unwind_safe {
     ($($name:ident $(<$param:ident>)?),*) => {$(
@@ -25,3 +28,12 @@ unwind_safe!(
     Scheduled<T>,
     Task
 );
+
+impl UnwindSafe for Scope<'_, '_> {}
+impl RefUnwindSafe for Scope<'_, '_> {}
+impl<T> UnwindSafe for ScopedJoinHandle<'_, T> {}
+impl<T> RefUnwindSafe for ScopedJoinHandle<'_, T> {}
+
+// A map owns its input, and shares its function with the tasks.
+impl<I: UnwindSafe, F: RefUnwindSafe, T> UnwindSafe for Map<'_, I, F, T> {}
+impl<I: RefUnwindSafe, F: RefUnwindSafe, T> RefUnwindSafe for Map<'_, I, F, T> {}

@@ -57,6 +57,18 @@ pub fn check(bound: Bound, outcomes: &[&'static str], body: impl Fn() + Send + S
     println!("{bound:?}, {} schedules", RACES.get());
 }
 
+/// Runs `body` in one schedule, with every wait going straight to sleep.
+pub fn script(body: impl Fn() + Send + Sync + 'static) {
+    exit_on_any_panic();
+    let mut loom = loom::model::Builder::new();
+    loom.expect_explicit_explore = true;
+    loom.max_branches = 100_000;
+    loom.check(move || {
+        model::begin(false);
+        body();
+    });
+}
+
 /// Runs `threads` and whatever it sets going, in every schedule, until every other thread is parked
 /// or has ended. Threads that the scene left running take part: [`quiesce`](crate::quiesce) first
 /// to start with them parked.

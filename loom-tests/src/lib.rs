@@ -17,5 +17,5 @@ mod props;
 pub use eager_pool::model::thread::spawn;
 pub use eager_pool::model::{advance, block_on, now, quiesce};
 
-pub use crate::explore::{check, race, saw, Bound};
+pub use crate::explore::{check, race, saw, script, Bound};
 pub use crate::props::{at_rest, blow_up, Gate, Tally};

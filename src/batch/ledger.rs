@@ -8,18 +8,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::future::Future;
 use std::mem;
 use std::panic::{catch_unwind, AssertUnwindSafe};
-use std::pin::{pin, Pin};
+use std::pin::Pin;
 use std::task::{Context, Poll, Wake, Waker};
-use std::time::Duration;
 
 use super::inbox::Inbox;
 use super::packet::Work;
 use crate::context::{self, Role};
 use crate::hooks::contain;
-use crate::pool::WhenFull;
+use crate::observe::Probe;
+use crate::pool::{Sending, WhenFull};
 use crate::sync::{self, thread_local, Arc, Mutex, MutexGuard};
-use crate::task::{Fate, Origin};
-use crate::{Handle, JoinError, JoinHandle, RejectReason};
+use crate::task::{self, Fate, Job, Joinable, Origin};
+use crate::{Handle, JoinError, JoinHandle, RejectReason, Rejected};
 
 /// Rises with each task of a ledger.
 pub(super) type Id = u64;
@@ -54,6 +54,14 @@ struct Entry {
     inbox: Option<Arc<Inbox>>,
     joiner: Option<Waker>,
     has_handle: bool,
+    /// Its panic is dropped and not kept, if no handle takes it.
+    is_excused: bool,
+}
+
+/// A submit that a map has begun, and will go on with.
+pub(super) struct Parcel {
+    sending: Sending,
+    cell: Arc<dyn Joinable<()>>,
 }
 
 enum Stage {
@@ -91,7 +99,14 @@ impl Ledger {
     }
 
     pub(super) fn enter(&self, work: Arc<dyn Work>, inbox: Option<Arc<Inbox>>) -> Id {
-        let entry = Entry { work, stage: Stage::Unsent, inbox, joiner: None, has_handle: true };
+        let entry = Entry {
+            work,
+            stage: Stage::Unsent,
+            inbox,
+            joiner: None,
+            has_handle: true,
+            is_excused: false,
+        };
         let mut book = self.book.lock();
         let id = book.next_id;
         book.next_id += 1;
@@ -104,36 +119,56 @@ impl Ledger {
         self.book.lock().open
     }
 
-    /// Gives an unsent task to the pool, waiting for room for at most `patience`.
-    ///
-    /// After an error it is unsent again. `Full` means that the patience ran out.
-    pub(super) fn send(
+    /// Gives an unsent task to the pool, waiting for room. After an error it is unsent again.
+    pub(super) fn send(self: &Arc<Self>, id: Id) -> Result<(), RejectReason> {
+        let work = self.open_up(id).ok_or(RejectReason::ShutDown)?;
+        let job = move || work.run(false);
+        let verdict = self.pool.task().send_tracked(job, Origin::Pinned, WhenFull::Wait);
+        self.record(id, verdict.map_err(|rejected| rejected.reason()))
+    }
+
+    /// As [`send`](Self::send), but gives `Full` if it has to wait and `other_work` is ready. The
+    /// submit is then left in `kept` for the next call, so that the pool counts the task once.
+    pub(super) fn send_until(
         self: &Arc<Self>,
         id: Id,
-        patience: Option<Duration>,
+        kept: &mut Option<Parcel>,
+        other_work: impl Fn(&Waker) -> Poll<()>,
     ) -> Result<(), RejectReason> {
+        let (pool, parcel) = (&self.pool.pool, kept.take());
         let work = self.open_up(id).ok_or(RejectReason::ShutDown)?;
-        let (task, job) = (self.pool.task(), move || work.run(false));
-        let verdict = match patience {
-            None => Some(task.send_tracked(job, Origin::Pinned, WhenFull::Wait)),
-            Some(patience) => {
-                let mut sending = pin!(task.send_tracked_async(job, Origin::Pinned));
-                sync::block_on(sync::deadline_after(patience), |cx| sending.as_mut().poll(cx))
+        let mut parcel = parcel.unwrap_or_else(|| {
+            let job = move || work.run(false);
+            let cell = Arc::new(task::Cell::new(job, Origin::Pinned, Probe::new(pool)));
+            Parcel { sending: Sending::new(pool, Job::Tracked(cell.clone()), 0), cell }
+        });
+        let verdict = sync::block_on(None, |cx| match parcel.sending.poll(cx.waker()) {
+            Poll::Pending => other_work(cx.waker()).map(|()| None),
+            verdict => verdict.map(Some),
+        });
+        let verdict = match verdict.flatten() {
+            Some(Ok(ticket)) => Ok(JoinHandle::new(pool.clone(), ticket, parcel.cell)),
+            Some(Err((_, refusal))) => Err(Rejected::new((), refusal).reason()),
+            None => {
+                kept.insert(parcel).sending.step_aside();
+                Err(RejectReason::Full)
             }
         };
-        let reason = match verdict {
-            Some(Ok(handle)) => {
-                self.watch(self.book.lock(), id, handle);
-                return Ok(());
-            }
-            Some(Err(rejected)) => rejected.reason(),
-            None => RejectReason::Full,
-        };
-        // The closer needn't be told. Whoever sends is its thread, or a task that is still open.
+        self.record(id, verdict)
+    }
+
+    fn record(
+        self: &Arc<Self>,
+        id: Id,
+        verdict: Result<JoinHandle<()>, RejectReason>,
+    ) -> Result<(), RejectReason> {
         let mut book = self.book.lock();
-        book.open_entry(id).stage = Stage::Unsent;
-        book.open -= 1;
-        Err(reason)
+        if verdict.is_err() {
+            // The closer needn't be told. Whoever sends is its thread, or a task that is still open.
+            book.open_entry(id).stage = Stage::Unsent;
+            book.open -= 1;
+        }
+        verdict.map(|handle| self.watch(book, id, handle))
     }
 
     /// Treats an unsent task as one that the pool has dropped. False if it has left the ledger.
@@ -227,8 +262,10 @@ impl Ledger {
         if entry.has_handle {
             entry.stage = Stage::Ended(outcome);
         } else {
+            let is_excused = entry.is_excused;
             book.entries.remove(&id);
-            if let Some(unwanted) = book.keep_panic(outcome) {
+            let unwanted = if is_excused { outcome.err() } else { book.keep_panic(outcome) };
+            if let Some(unwanted) = unwanted {
                 drop(book);
                 contain(|| drop(unwanted));
                 book = self.book.lock();
@@ -262,6 +299,13 @@ impl Ledger {
         }
     }
 
+    /// Says that the scope is not to raise this task's panic.
+    pub(super) fn excuse(&self, id: Id) {
+        if let Some(entry) = self.book.lock().entries.get_mut(&id) {
+            entry.is_excused = true;
+        }
+    }
+
     /// Says that the task's handle is gone, and has given up its value.
     pub(super) fn release(&self, id: Id) {
         let mut book = self.book.lock();
@@ -274,8 +318,9 @@ impl Ledger {
 
     /// Removes an entry that isn't open, and drops what it holds.
     fn discard(&self, mut book: Locked<'_>, id: Id) {
-        let Some(Entry { work, stage, .. }) = book.entries.remove(&id) else { return };
+        let Some(Entry { work, stage, is_excused, .. }) = book.entries.remove(&id) else { return };
         let unwanted = match stage {
+            Stage::Ended(outcome) if is_excused => outcome.err(),
             Stage::Ended(outcome) => book.keep_panic(outcome),
             _ => None,
         };

@@ -38,8 +38,9 @@ impl Handle {
     /// Runs `f` on each item as a task, and gives the results in input order, in constant memory.
     ///
     /// Items wait for room whatever the policy, and are never evicted. An item is `Err` if `f`
-    /// panicked on it, if a shutdown kept it from running (cancelled), or if no thread could be
-    /// started for it (discarded). Maps nest, even on one thread.
+    /// panicked on it, if a shutdown kept it from running (cancelled), or if the pool had no worker
+    /// and could start none (discarded). Maps on the same pool nest, even on one thread. A cycle
+    /// through another pool can deadlock, as for a [scope](Self::scope).
     ///
     /// To borrow from the stack, use [`Scope::map`](crate::Scope::map).
     ///

@@ -44,8 +44,9 @@ impl Handle {
     /// Calls `body` with a [`Scope`], whose tasks may borrow from the stack, and waits for them.
     ///
     /// It returns or unwinds only after every task has run, and every closure and unclaimed result
-    /// is dropped. Scopes nest, even on one thread: a worker that waits here runs the scope's tasks
-    /// itself.
+    /// is dropped. Scopes on the same pool nest, even on one thread: a worker that waits here runs the
+    /// scope's tasks itself. It runs no others, so scopes that go from one pool to another and back
+    /// can deadlock, once every worker of the first is waiting for the second.
     ///
     /// # Differences from [`std::thread::scope`]
     ///
@@ -98,8 +99,8 @@ impl Handle {
 impl<'scope> Scope<'scope, '_> {
     /// Runs `task` on the pool. It waits for room whatever the policy, and is never evicted.
     ///
-    /// The task always runs. If the pool won't run it, because of a shutdown or because no thread
-    /// can be started, then the scope's own thread does, or a thread that joins it. That may be
+    /// The task always runs. If the pool won't run it, because of a shutdown or because it has no
+    /// worker and can start none, then the scope's own thread does, or a thread that joins it. That may be
     /// before this returns, and is without the pool's hooks.
     ///
     /// The pool's own tasks can't wait for room, so they queue past the capacity. To keep memory
@@ -111,7 +112,7 @@ impl<'scope> Scope<'scope, '_> {
     {
         let member = self.batch.add(task, None);
         let ledger = self.batch.ledger();
-        let run_here = if ledger.send(member.id, None).is_ok() {
+        let run_here = if ledger.send(member.id).is_ok() {
             self.is_overfilling()
         } else {
             ledger.give_up(member.id, Fate::Cancelled);
@@ -127,7 +128,8 @@ impl<'scope> Scope<'scope, '_> {
     ///
     /// It follows a map's rules: items that a shutdown keeps from running are `Err`, and dropping
     /// the iterator cancels those that haven't started. The scope waits for the others, and raises a
-    /// panic that the iterator never gave out.
+    /// panic that the iterator never gave out, unless the iterator was dropped after giving out
+    /// another. So collecting into a `Result` gives the first panic, and drops the rest.
     ///
     /// ```
     /// let pool = eager_pool::ThreadPool::builder().build()?;

@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::inbox::Inbox;
-use super::ledger::{self, Id};
+use super::ledger::{self, Id, Parcel};
 use super::member::{Batch, Member};
 use crate::pool::{Until, Wait};
 use crate::sync::{self, Arc};
@@ -16,8 +16,6 @@ use crate::{context, Handle, JoinError, RejectReason, Stats};
 
 /// How long a result may be kept waiting, so that the consumer is woken once for many.
 pub(super) const LINGER: Duration = Duration::from_millis(2);
-/// How long to wait for room that was there a moment ago, before going back to the results.
-const PATIENCE: Duration = Duration::from_millis(50);
 /// The longest queue that a map fills to make a standard pool grow.
 const LONGEST_FILL: usize = 16_384;
 
@@ -28,10 +26,13 @@ pub(super) struct Window<'a, T> {
     pub(super) ordered: bool,
     /// The newest item, if the pool couldn't take it.
     unsent: Option<Member<'a, T>>,
+    /// Its submit, if that has begun.
+    parcel: Option<Parcel>,
     running: BTreeMap<Id, Member<'a, T>>,
     /// In the order in which to give them out: by arrival, which is 0 if ordered, and then by id.
     ended: BTreeMap<(u64, Id), Member<'a, T>>,
     arrivals: u64,
+    has_given_panic: bool,
 }
 
 /// Why a map starts no more items for now.
@@ -50,9 +51,11 @@ impl<'a, T> Window<'a, T> {
             limit: None,
             ordered: true,
             unsent: None,
+            parcel: None,
             running: BTreeMap::new(),
             ended: BTreeMap::new(),
             arrivals: 0,
+            has_given_panic: false,
         }
     }
 
@@ -102,11 +105,13 @@ impl<'a, T> Window<'a, T> {
         self.unsent = Some(self.batch.add(task, Some(self.inbox.clone())));
     }
 
-    /// Sends the unsent item, or keeps it for another try.
+    /// Sends the unsent item, or keeps it for another try if there are results to see to first.
     pub(super) fn send(&mut self) -> Result<(), Stall> {
         let Some(member) = self.unsent.take() else { return Ok(()) };
         let (ledger, is_alone) = (self.batch.ledger(), self.sent() == 0);
-        let stall = match ledger.send(member.id, (!is_alone).then_some(PATIENCE)) {
+        let (has_result, inbox) = (self.has_result(), &self.inbox);
+        let results = |waker: &_| if has_result { Poll::Ready(()) } else { inbox.poll(1, waker) };
+        let stall = match ledger.send_until(member.id, &mut self.parcel, results) {
             Err(RejectReason::Full) => Stall::PoolFull,
             Err(RejectReason::SpawnFailed) if !is_alone => Stall::OwnTasks,
             verdict => {
@@ -136,11 +141,17 @@ impl<'a, T> Window<'a, T> {
         !news.is_empty()
     }
 
-    /// The result whose turn it is, if that has been collected.
+    /// Whether the result whose turn it is has been collected.
+    fn has_result(&self) -> bool {
+        self.ended.first_key_value().is_some_and(|((_, next), _)| {
+            !(self.ordered && self.running.first_key_value().is_some_and(|(id, _)| id < next))
+        })
+    }
+
     pub(super) fn pop(&mut self) -> Option<Result<T, JoinError>> {
-        let next = self.ended.first_entry()?;
-        let is_early = self.running.first_key_value().is_some_and(|(id, _)| *id < next.key().1);
-        (!(self.ordered && is_early)).then(|| next.remove().join())
+        let result = self.has_result().then(|| self.ended.pop_first())??.1.join();
+        self.has_given_panic |= result.as_ref().is_err_and(JoinError::is_panic);
+        Some(result)
     }
 
     /// Returns once something may have changed. At least one task must be running.
@@ -155,7 +166,7 @@ impl<'a, T> Window<'a, T> {
         if many > 1 {
             sync::block_on(sync::deadline_after(LINGER), |cx| self.inbox.poll(many, cx.waker()));
         }
-        let mut room = (stall == Stall::PoolFull).then(|| Wait::new(&pool.pool, Until::Room));
+        let mut room = (stall == Stall::PoolFull).then(|| Wait::new(&pool.pool, Until::Vacancy));
         sync::block_on(None, |cx| match (self.inbox.poll(1, cx.waker()), &mut room) {
             (Poll::Pending, Some(room)) => Pin::new(room).poll(cx),
             (mail, _) => mail,
@@ -174,6 +185,12 @@ fn default_limits(stats: &Stats) -> (usize, usize) {
 
 impl<T> Drop for Window<'_, T> {
     fn drop(&mut self) {
+        // A consumer that stops at a panic knows of the failure, and can't know what else had started.
+        if self.has_given_panic {
+            for member in self.running.values().chain(self.ended.values()) {
+                self.batch.ledger().excuse(member.id);
+            }
+        }
         // Newest first, or a running task that is asked to stop would make way for one that waits.
         for &id in self.running.keys().rev() {
             self.batch.ledger().cancel(id);

@@ -100,7 +100,7 @@ impl Publisher {
 
     pub(super) fn start(&self, handle: &Handle) -> Result<(), Problem> {
         let pool = handle.pool.clone();
-        let monitor = handle.monitor(self.period, move |_| publish(&pool));
+        let monitor = handle.try_monitor(self.period, move |_| publish(&pool));
         let monitor = monitor.map_err(|source| Problem::Metrics(self.period, source))?;
         *self.monitor.lock() = Some(monitor);
         // So that every series exists from the start, and a rate sees its first rise.

@@ -9,6 +9,28 @@ use crate::sync::Arc;
 use crate::task::{Fate, Origin, Task};
 use crate::{ConfigError, Settings};
 
+/// Keeps the pool from terminating, though not from going idle, for a task that is yet to be
+/// submitted. Dropping it may run users' code, so that is done under no lock.
+pub(crate) struct Hold(Arc<Pool>);
+
+impl Hold {
+    /// It holds nothing back if the pool is already shut down and tidying.
+    pub(crate) fn new(pool: &Arc<Pool>) -> Self {
+        pool.lock().waiters.holds += 1;
+        Self(pool.clone())
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let mut intake = self.0.lock();
+        intake.waiters.holds -= 1;
+        if intake.waiters.holds == 0 && self.0.ctl().is_shut_down() {
+            self.0.settle(intake);
+        }
+    }
+}
+
 impl Pool {
     pub(crate) fn prestart(self: &Arc<Self>) -> io::Result<()> {
         let mut intake = self.lock();

@@ -23,7 +23,10 @@ impl Pool {
         let one = if has_tasks(&intake, &outlet) { intake.idlers.call_one() } else { None };
         let woken = self.release_waiters(&mut intake, &mut outlet);
         drop(outlet);
-        let is_last = intake.errands == 0 && intake.crew.leaving == 0 && self.ctl.begin_tidying();
+        let is_last = intake.errands == 0
+            && intake.crew.leaving == 0
+            && intake.waiters.holds == 0
+            && self.ctl.begin_tidying();
         drop(intake);
 
         for call in all.into_iter().chain(one) {
@@ -49,6 +52,11 @@ impl Pool {
         let census = self.held_census(intake, outlet);
         let all_if = |holds: bool| if holds { usize::MAX } else { 0 };
         let room = census.room(intake.limits.capacity).max(all_if(ctl.is_shut_down()));
+        let turn = usize::from(intake.is_turn_due());
+        let mut fixed = census;
+        fixed.max = census.pool_size;
+        let is_hopeless = ctl.is_shut_down() || census.pool_size == 0;
+        let places = fixed.room(intake.limits.capacity).max(turn).max(all_if(is_hopeless));
         let idle = census.unfinished == 0 && outlet.publishing == 0 && intake.errands == 0;
         let terminated = ctl.has_reached(RunState::Terminated);
         let busy = census.unfinished > 0 || terminated;
@@ -59,6 +67,9 @@ impl Pool {
         waiters.release(Until::SpawnsEnded(0), spawns_ended, usize::MAX, &mut woken);
         waiters.release(Until::Room, Until::Room, room, &mut woken);
         waiters.release(Until::RoomForThread, Until::RoomForThread, room, &mut woken);
+        waiters.release(Until::Vacancy, Until::Vacancy, all_if(room > 0), &mut woken);
+        waiters.release(Until::Turn, Until::Turn, room.max(turn), &mut woken);
+        waiters.release(Until::TurnWithoutThread, Until::TurnWithoutThread, places, &mut woken);
         waiters.release(Until::Idle, Until::Idle, all_if(idle), &mut woken);
         waiters.release(Until::Busy, Until::Busy, all_if(busy), &mut woken);
         waiters.release(Until::Budgeted, Until::Budgeted, all_if(budgeted), &mut woken);

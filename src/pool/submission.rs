@@ -1,8 +1,6 @@
 //! One task's way in: through admission and, if need be, a spawn, a wait or the rejection policy.
 
-use std::future::poll_fn;
 use std::io;
-use std::task::Poll;
 use std::time::Instant;
 
 use super::admission::Step;
@@ -53,43 +51,15 @@ impl Pool {
 
     #[inline(never)]
     fn submit_slowly(self: &Arc<Self>, intake: Locked<'_>, job: Job, request: Request) -> Verdict {
-        let mut submission = Submission::new(self, request);
+        let mut submission = Submission { pool: self, request, blocked: None, spawn_error: None };
+        // Kept between waits, so that a submitter who loses a race keeps its place in line.
+        let mut wait = Wait::new(self, Until::Room);
         let mut progress = submission.advance(intake, job);
         loop {
             match progress {
                 Progress::Done(verdict) => return observe::judged(self, verdict),
                 Progress::Wait(job, until) => {
-                    submission.block(until, &job);
-                    progress = submission.advance(self.lock(), job);
-                }
-            }
-        }
-    }
-
-    /// A job with a deadline expires at the first poll after it. The caller sees that one comes.
-    pub(crate) async fn submit_async(self: &Arc<Self>, job: Job, priority: i32) -> Verdict {
-        /// Gives a fate to a task whose future is dropped while it waits.
-        struct CancelOnDrop<'p>(&'p Pool);
-
-        impl Drop for CancelOnDrop<'_> {
-            fn drop(&mut self) {
-                self.0.lock().counters.fates.record(Fate::Cancelled);
-            }
-        }
-
-        let mut submission = Submission::new(self, Request { priority, when_full: WhenFull::Wait });
-        let mut progress = {
-            let mut intake = self.lock();
-            intake.counters.submitted += 1;
-            submission.advance(intake, job)
-        };
-        loop {
-            match progress {
-                Progress::Done(verdict) => return observe::judged(self, verdict),
-                Progress::Wait(job, until) => {
-                    let cancel = CancelOnDrop(self);
-                    submission.wait(until, &job).await;
-                    std::mem::forget(cancel);
+                    submission.block(&mut wait, until, &job);
                     progress = submission.advance(self.lock(), job);
                 }
             }
@@ -97,29 +67,23 @@ impl Pool {
     }
 }
 
-enum Progress {
+pub(super) enum Progress {
     Done(Verdict),
     Wait(Job, Until),
 }
 
-struct Submission<'p> {
-    pool: &'p Arc<Pool>,
-    request: Request,
-    /// Kept between waits, so that a submitter who loses a race keeps its place in line.
-    wait: Wait<&'p Arc<Pool>>,
+pub(super) struct Submission<'p> {
+    pub(super) pool: &'p Arc<Pool>,
+    pub(super) request: Request,
     /// Set when the task first finds the pool full. From then on it only waits for room, up to the
     /// deadline inside, so the policy and `on_reject` see it once.
-    blocked: Option<Option<Instant>>,
+    pub(super) blocked: Option<Option<Instant>>,
     /// Kept between waits, or two submitters could take turns at being refused a thread for ever.
-    spawn_error: Option<io::Error>,
+    pub(super) spawn_error: Option<io::Error>,
 }
 
 impl<'p> Submission<'p> {
-    fn new(pool: &'p Arc<Pool>, request: Request) -> Self {
-        Self { pool, request, wait: Wait::new(pool, Until::Room), blocked: None, spawn_error: None }
-    }
-
-    fn advance(&mut self, mut intake: Locked<'p>, mut job: Job) -> Progress {
+    pub(super) fn advance(&mut self, mut intake: Locked<'p>, mut job: Job) -> Progress {
         let pool = self.pool;
         loop {
             if !self.is_welcome() {
@@ -130,8 +94,12 @@ impl<'p> Submission<'p> {
                 return Progress::Done(Ok(None));
             }
             let may_grow = self.spawn_error.is_none();
+            let is_pinned = job.origin() == Origin::Pinned;
             job = match pool.admit(&mut intake, job, self.request.priority, may_grow) {
                 Step::Accepted(ticket) => {
+                    if is_pinned && self.blocked.is_some() {
+                        intake.begin_turn();
+                    }
                     pool.call_worker(intake);
                     return Progress::Done(Ok(Some(ticket)));
                 }
@@ -152,6 +120,10 @@ impl<'p> Submission<'p> {
                     return Progress::Wait(job, Until::SpawnsEnded(intake.crew.spawns_ended + 1));
                 }
                 Step::Full(job, census) => match self.spawn_error.take() {
+                    // A worker exists, and will make room. The next try may ask for a thread again.
+                    Some(_) if is_pinned && census.pool_size > 0 => {
+                        return self.wait_for_turn(intake, job, Until::TurnWithoutThread, None);
+                    }
                     Some(error) => return self.refuse(intake, job, Cause::SpawnFailed(error)),
                     None => return self.on_full(intake, job, census),
                 },
@@ -194,11 +166,14 @@ impl<'p> Submission<'p> {
 
     fn on_full(&mut self, mut intake: Locked<'p>, job: Job, census: Census) -> Progress {
         let pool = self.pool;
+        let report = pool.hooks.on_reject.as_ref().filter(|_| self.blocked.is_none());
+        let report = report.map(|_| census::snapshot(&intake, &pool.outlet.lock(), census));
+        if job.origin() == Origin::Pinned {
+            return self.wait_for_turn(intake, job, Until::Turn, report);
+        }
         if let Some(deadline) = self.blocked {
             return self.wait_for_room(intake, job, deadline, None);
         }
-        let report = pool.hooks.on_reject.as_ref();
-        let report = report.map(|_| census::snapshot(&intake, &pool.outlet.lock(), census));
         let policy = match self.request.when_full {
             WhenFull::AskPolicy => intake.policy.clone(),
             WhenFull::Refuse => RejectionPolicy::Abort,
@@ -245,8 +220,7 @@ impl<'p> Submission<'p> {
         // hold up a drain: the room that they would wait for may be theirs to make.
         let progress =
             if context::is_inside(pool) && (deadline.is_none() || pool.ctl().is_shut_down()) {
-                intake.admitted += 1;
-                let ticket = intake.queue.push(job, self.request.priority);
+                let ticket = self.queue_past_capacity(&mut intake, job);
                 pool.call_worker(intake);
                 Progress::Done(Ok(Some(ticket)))
             } else if deadline.is_some_and(|deadline| sync::now() >= deadline) {
@@ -257,6 +231,37 @@ impl<'p> Submission<'p> {
             };
         self.report(report);
         progress
+    }
+
+    /// As `wait_for_room`, for a pinned task, which newcomers must not keep out for ever.
+    fn wait_for_turn(
+        &mut self,
+        mut intake: Locked<'p>,
+        job: Job,
+        line: Until,
+        report: Option<Stats>,
+    ) -> Progress {
+        if context::is_inside(self.pool) {
+            return self.wait_for_room(intake, job, None, report);
+        }
+        let has_waited = self.blocked.replace(None).is_some();
+        if has_waited && intake.is_turn_due() {
+            let ticket = self.queue_past_capacity(&mut intake, job);
+            intake.begin_turn();
+            self.pool.call_worker(intake);
+            return Progress::Done(Ok(Some(ticket)));
+        }
+        if !has_waited && !intake.waiters.any_for_turn() {
+            intake.begin_turn();
+        }
+        drop(intake);
+        self.report(report);
+        Progress::Wait(job, line)
+    }
+
+    fn queue_past_capacity(&self, intake: &mut Locked<'p>, job: Job) -> Ticket {
+        intake.admitted += 1;
+        intake.queue.push(job, self.request.priority)
     }
 
     fn evict(&mut self, mut intake: Locked<'p>, job: Job, report: Option<Stats>) -> Progress {
@@ -302,26 +307,25 @@ impl<'p> Submission<'p> {
         }
     }
 
-    fn block(&mut self, mut until: Until, job: &Job) {
+    fn block(&self, wait: &mut Wait<&Arc<Pool>>, mut until: Until, job: &Job) {
         let mut deadline = None;
-        if until == Until::Room {
+        if matches!(until, Until::Room | Until::Turn) {
             // Relaxed: a hint to try again, which is done under the lock.
             let finished = || self.pool.finished.load(Ordering::Relaxed);
-            let before = self.pool.lock().finished_seen;
-            if Spinner::spin_on_this_thread(|| finished() != before) {
+            let intake = self.pool.lock();
+            // A pinned task that spun could take the turn of one that is ahead of it.
+            let (before, is_behind) =
+                (intake.finished_seen, until == Until::Turn && intake.waiters.any_for_turn());
+            drop(intake);
+            if !is_behind && Spinner::spin_on_this_thread(|| finished() != before) {
                 return;
             }
+        }
+        if until == Until::Room {
             deadline = self.blocked.flatten();
             until = Until::RoomForThread;
         }
         let start_by = job.deadline().map(|deadline| deadline.at);
-        self.wait.again(until).block(deadline.into_iter().chain(start_by).min());
-    }
-
-    async fn wait(&mut self, until: Until, job: &Job) {
-        let wait = self.wait.again(until);
-        poll_fn(|cx| if job.is_late() { Poll::Ready(()) } else { wait.poll_with(cx.waker()) })
-            .await;
-        wait.leave();
+        wait.again(until).block(deadline.into_iter().chain(start_by).min());
     }
 }

@@ -12,7 +12,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
-use super::Pool;
+use super::{Intake, Pool};
 use crate::hooks::contain;
 use crate::sync::{self, Arc};
 
@@ -23,6 +23,14 @@ pub(crate) enum Until {
     /// The same, in a line of its own for blocked threads. A future that is woken may not be polled
     /// for a long time, perhaps not until the blocked thread is released.
     RoomForThread,
+    /// The same, for one who only looks and may not use the room. So all of them are released.
+    Vacancy,
+    /// The line for pinned tasks: as `Room`, or a [turn is due](Intake::is_turn_due). The crate
+    /// polls these itself, and promptly.
+    Turn,
+    /// As `Turn`, after a refused thread: a thread that the pool could start doesn't count as room.
+    /// It also ends when no worker is left to make any.
+    TurnWithoutThread,
     Idle,
     /// A task is unfinished, or the pool is terminated.
     Busy,
@@ -33,11 +41,37 @@ pub(crate) enum Until {
     SpawnsEnded(u64),
 }
 
+impl Until {
+    /// These sort before all the others.
+    fn is_for_room(self) -> bool {
+        self <= Self::TurnWithoutThread
+    }
+}
+
 /// Wakers by what they wait for, and then by how long they have waited.
 #[derive(Default)]
 pub(super) struct Waiters {
     wakers: BTreeMap<(Until, u64), Waker>,
     next_place: u64,
+    /// How many tasks had finished, and how many were admitted, when the wait for a turn began.
+    turn_began: (u64, u64),
+    /// Each [`Hold`](super::Hold) on termination.
+    pub(super) holds: usize,
+}
+
+impl Intake {
+    /// Called when a line of pinned tasks forms, and whenever one of them gets in.
+    pub(super) fn begin_turn(&mut self) {
+        self.waiters.turn_began = (self.finished_seen, self.admitted);
+    }
+
+    /// Whether a task has finished and another has got in ahead of the line, so that one pinned task
+    /// may queue past the capacity. The next turn needs another to get in, and from outside that takes
+    /// room. So turns add at most one task to the queue, and can't keep the others out either.
+    pub(super) fn is_turn_due(&self) -> bool {
+        let (finished, admitted) = self.waiters.turn_began;
+        self.finished_seen > finished && self.admitted > admitted
+    }
 }
 
 impl Waiters {
@@ -50,7 +84,11 @@ impl Waiters {
     }
 
     pub(super) fn any_for_room(&self) -> bool {
-        self.any(Until::Room) || self.any(Until::RoomForThread)
+        self.wakers.keys().next().is_some_and(|&(until, _)| until.is_for_room())
+    }
+
+    pub(super) fn any_for_turn(&self) -> bool {
+        self.any(Until::Turn) || self.any(Until::TurnWithoutThread)
     }
 
     /// Ends the first `count` waits for anything from `first` to `last`.
@@ -89,6 +127,10 @@ impl<P: Borrow<Arc<Pool>>> Wait<P> {
         debug_assert!(!self.listed);
         self.until = until;
         self
+    }
+
+    pub(super) fn is_for_room(&self) -> bool {
+        self.until.is_for_room()
     }
 
     /// False if `deadline` came first.

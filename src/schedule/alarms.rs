@@ -4,8 +4,8 @@
 //! one thread rings and another alarm is set, a second thread stands by, and steps in if the first
 //! is held up for [`GRACE`].
 //!
-//! The rule, kept under the lock: while an alarm is set, some thread isn't ringing, and every
-//! sleeping thread wakes by [`State::time_to_ring`].
+//! The rule, kept under the lock: while an alarm is set, some thread isn't ringing, unless there are
+//! [`MOST`], and every sleeping thread wakes by [`State::time_to_ring`].
 
 use std::collections::BTreeMap;
 use std::io;
@@ -25,6 +25,8 @@ use crate::task::{Fate, Job, Tracked};
 pub(super) const GRACE: Duration = Duration::from_millis(2);
 /// Threads beyond these leave when they have nothing to do.
 const KEPT: usize = 2;
+/// With this many held up, the next alarm waits for one of them.
+const MOST: usize = 8;
 
 pub(super) enum Alarm {
     Fire(Arc<Firing>),
@@ -88,7 +90,8 @@ impl State {
     }
 
     fn keep_one_standing_by(&mut self, pool: &Arc<Pool>) {
-        if self.ringing == self.threads.len() && self.agenda.next_due() != Due::Never {
+        let are_all_ringing = self.ringing == self.threads.len();
+        if are_all_ringing && self.threads.len() < MOST && self.agenda.next_due() != Due::Never {
             // If it is refused, the alarms wait for a thread that is ringing. None is lost.
             let _ = self.start_thread(pool);
         }

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::{fmt, io};
 
-/// Why a periodic task or a [monitor](crate::Handle::monitor) was not started.
+/// Why a periodic task was not started.
 ///
 /// ```
 /// use std::time::Duration;

@@ -11,20 +11,19 @@ use super::firing::Firing;
 use super::Due;
 use crate::context::{self, Role};
 use crate::observe::Probe;
-use crate::pool::{Request, WhenFull};
 use crate::sync::{self, Arc};
-use crate::task::{Cell, Fate, Job, Origin};
+use crate::task::{Cell, Origin};
 use crate::{Handle, JoinError, JoinHandle, Rejected};
 
 /// # Timers
 ///
 /// A timer that is due submits its task and waits for room, whatever the policy. It counts in the
 /// [`Stats`](crate::Stats) from then on, and is never evicted. Shutdown cancels the timers that
-/// the pool hasn't accepted yet.
+/// the pool hasn't accepted yet, before the pool terminates.
 impl Handle {
     /// Runs `task` on the pool, no sooner than `delay` from now.
     ///
-    /// If no worker can be started when the time comes, the handle says that the task was
+    /// If no worker exists and none can be started when the time comes, the handle says that the task was
     /// [discarded](JoinError::is_discarded).
     ///
     /// # Errors
@@ -41,21 +40,19 @@ impl Handle {
             return Err(Rejected::new(task, pool.turn_away(Some(error))));
         }
         let cell = Arc::new(Cell::new(task, Origin::Pinned, Probe::new(pool)));
-        match Firing::set(pool, cell.clone(), due) {
-            Some(firing) => {
-                Ok(Scheduled { result: JoinHandle::new(pool.clone(), None, cell), firing })
-            }
-            None => {
-                let task = cell.take_closure().expect("a refused task hasn't run");
-                Err(Rejected::new(task, pool.turn_away(None)))
-            }
+        let firing = Firing::new(pool, cell.clone(), due);
+        if !firing.set() {
+            let task = cell.take_closure().expect("a refused task hasn't run");
+            return Err(Rejected::new(task, pool.turn_away(None)));
         }
+        let timer = Timer { firing, cancel_on_drop: false };
+        Ok(Scheduled { timer, result: JoinHandle::new(pool.clone(), None, cell) })
     }
 }
 
 /// The result of a task from [`Handle::schedule`], to come. [`join`](Self::join) it, or `.await` it.
 ///
-/// Dropping it doesn't cancel the task.
+/// Dropping it doesn't cancel the task, unless [`cancel_on_drop`](Self::cancel_on_drop) was asked for.
 ///
 /// ```
 /// use std::time::Duration;
@@ -68,14 +65,34 @@ impl Handle {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Scheduled<T> {
+    timer: Timer,
     result: JoinHandle<T>,
+}
+
+struct Timer {
     firing: Arc<Firing>,
+    cancel_on_drop: bool,
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        if self.cancel_on_drop {
+            self.firing.cancel();
+        }
+    }
 }
 
 impl<T> Scheduled<T> {
     /// Calls the task off, as [`JoinHandle::cancel`] does. True if it will never run.
     pub fn cancel(&self) -> bool {
-        self.firing.cancel()
+        self.timer.firing.cancel()
+    }
+
+    /// Makes dropping this handle [`cancel`](Self::cancel) the task.
+    #[must_use = "dropping the handle now cancels the task"]
+    pub fn cancel_on_drop(mut self) -> Self {
+        self.timer.cancel_on_drop = true;
+        self
     }
 
     /// Whether [`join`](Self::join) would return at once.
@@ -90,7 +107,8 @@ impl<T> Scheduled<T> {
     ///
     /// If the task panicked, or was cancelled or discarded.
     pub fn join(self) -> Result<T, JoinError> {
-        let Self { mut result, firing } = self;
+        let Self { timer, mut result } = self;
+        let firing = &timer.firing;
         let is_worker = context::has_role(&firing.pool, |role| role == Role::Worker);
         if let (true, Due::At(due)) = (is_worker, firing.due) {
             // A little past the time, so that the timer thread has nearly always had its turn.
@@ -98,7 +116,10 @@ impl<T> Scheduled<T> {
                 Ok(outcome) => return outcome,
                 Err(unfinished) => result = unfinished,
             }
-            run_here(&firing);
+            // The room that the timer waits for may be this worker's to make.
+            if let Some(ticket) = firing.take_over() {
+                firing.pool.run_if_worker(ticket);
+            }
         }
         result.join()
     }
@@ -109,24 +130,8 @@ impl<T> Scheduled<T> {
     ///
     /// Gives the handle back if the time ran out.
     pub fn join_timeout(self, timeout: Duration) -> Result<Result<T, JoinError>, Self> {
-        let Self { result, firing } = self;
-        result.join_timeout(timeout).map_err(|result| Self { result, firing })
-    }
-}
-
-/// The room that the timer waits for may be this worker's to make, and a worker's own submit doesn't
-/// wait. Should the task get into the queue twice, the second finds its closure gone.
-fn run_here(firing: &Firing) {
-    let pool = &firing.pool;
-    let ticket = firing.recall().or_else(|| {
-        let request = Request { priority: 0, when_full: WhenFull::Wait };
-        pool.submit(Job::Tracked(firing.cell.clone()), request).unwrap_or_else(|(job, _)| {
-            job.abandon(Fate::Cancelled);
-            None
-        })
-    });
-    if let Some(ticket) = ticket {
-        pool.run_if_worker(ticket);
+        let Self { timer, result } = self;
+        result.join_timeout(timeout).map_err(|result| Self { timer, result })
     }
 }
 

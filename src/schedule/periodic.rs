@@ -16,7 +16,7 @@ use crate::Handle;
 /// # Periodic tasks
 ///
 /// Each run is a [timer](Self::schedule). Runs never overlap. One that panics is counted and shown
-/// to [`on_panic`](crate::Builder::on_panic), one that finds no thread is counted as rejected, and
+/// to [`on_panic`](crate::Builder::on_panic), one that finds no worker and can start none is counted as rejected, and
 /// either way the next goes ahead.
 impl Handle {
     /// Runs `task` at `first` from now, and then at every multiple of `period` after that moment.
@@ -129,14 +129,18 @@ impl Series {
         let run = Run { series: self.clone(), due, work: Some(work) };
         let cell = Arc::new(Cell::new(move || run.run(), Origin::Pinned, Probe::new(&self.pool)));
         cell.detach();
+        let firing = Firing::new(&self.pool, cell, due);
         // One step with the test of `stopped`, so that a cancel finds the firing or prevents it.
         let mut state = self.state.lock();
         if !state.stopped {
-            state.latest = Firing::set(&self.pool, cell.clone(), due);
+            state.latest = firing.set().then(|| firing.clone());
             state.stopped = state.latest.is_none();
         }
         let is_set = !state.stopped;
         drop(state);
+        if !is_set {
+            firing.cancel();
+        }
         is_set
     }
 }

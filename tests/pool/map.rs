@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::Arc;
+use std::time::Duration;
 use std::{io, mem, thread};
 
 use eager_pool::{
@@ -89,13 +90,25 @@ fn every_item_runs_once_on_a_worker_and_in_order_under_every_policy() {
 }
 
 #[test]
-fn maps_that_compete_for_room_lose_nothing_and_keep_to_the_capacity() {
+fn a_lone_map_or_scope_keeps_to_the_capacity() {
+    both_orders(|order| {
+        let pool = sized(order, 2, 2, 1).prestart(true).build().unwrap();
+        let check = || assert!(pool.stats().queued <= 1);
+        pool.scope(|s| {
+            values(s.map(0..500, |_| check()));
+            (0..500).for_each(|_| drop(s.spawn(check)));
+        });
+    });
+}
+
+#[test]
+fn maps_that_compete_for_room_lose_nothing_and_pass_the_capacity_by_one_at_most() {
     both_orders(|order| {
         let pool = sized(order, 2, 2, 1).prestart(true).build().unwrap();
         let run = |pool: &Handle| {
             let own = pool.clone();
             values(pool.map(0..500, move |item| {
-                assert!(own.stats().queued <= 1);
+                assert!(own.stats().queued <= 2);
                 item
             }))
         };
@@ -269,9 +282,14 @@ fn a_result_is_not_held_back_when_a_stranger_takes_the_last_slot() {
         });
         let mut map = pool.map(items, holding_back(&first, |item| item == 0));
         assert_eq!(map.next().unwrap().unwrap(), 0);
+        // The map's submit is unfinished, and must not be in the way while nobody calls `next`.
+        let timer = pool.schedule(Duration::ZERO, || ()).unwrap();
+        eventually("the timer waits", || pool.stats().submitted == 5);
         strangers.open();
+        timer.join().unwrap();
         assert_eq!(values(map), [1, 2]);
-        at_rest(&pool);
+        let stats = at_rest(&pool);
+        assert_eq!((stats.submitted, stats.cancelled), (6, 0));
     });
 }
 
@@ -524,6 +542,48 @@ fn a_scope_raises_a_maps_panic_only_if_it_was_never_given_out() {
             }
         };
         assert_eq!(panic_of(|| pool.scope(|s| s.map(0..2, f).next().unwrap().unwrap())), "boom");
+    });
+}
+
+#[test]
+fn a_scoped_map_that_stops_at_one_panic_drops_the_others() {
+    both_orders(|order| {
+        let pool = sized(order, 3, 3, 8).build().unwrap();
+        let (started, gate) = (Latch::new(), Gate::new());
+        let late = gate.task();
+        // The second has ended when the map is dropped, and the third ends afterwards.
+        let f = |n| {
+            started.bump();
+            match n {
+                0 => {
+                    eventually("the others", || started.count() == 3 && pool.stats().panicked == 1)
+                }
+                2 => late(),
+                _ => {}
+            }
+            boom();
+        };
+        let first = pool.scope(|s| {
+            let all: Result<Vec<()>, _> = s.map(0..3, f).collect();
+            gate.open();
+            all
+        });
+        assert!(first.unwrap_err().is_panic());
+        assert_eq!(at_rest(&pool).panicked, 3);
+    });
+}
+
+#[test]
+fn batches_and_timers_may_cross_catch_unwind() {
+    fn crosses<T: std::panic::UnwindSafe + std::panic::RefUnwindSafe>(value: T) -> T {
+        value
+    }
+
+    watchdog(|| {
+        let pool = ThreadPool::builder().build().unwrap();
+        assert_eq!(pool.scope(|s| crosses(crosses(s).spawn(|| 1)).join().unwrap()), 1);
+        assert_eq!(values(crosses(pool.map(0..2, |n| n))), [0, 1]);
+        assert!(crosses(pool.schedule(Duration::MAX, || ()).unwrap()).cancel());
     });
 }
 

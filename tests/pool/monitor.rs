@@ -20,7 +20,7 @@ fn it_reports_while_the_pool_is_saturated_and_after_a_panic() {
             log.push((stats.active, stats.queued, stats.submitted));
             boom();
         };
-        let _monitor = pool.monitor(TICK, report).unwrap();
+        let _monitor = pool.monitor(TICK, report);
         eventually("three reports", || seen.events().len() >= 3);
         assert_eq!(seen.events()[..3], [(1, 1, 2); 3]);
     });
@@ -32,10 +32,10 @@ fn a_stuck_report_holds_up_nothing_else() {
         let (pool, gate, reports) =
             (sized(order, 1, 1, 1).build().unwrap(), Gate::new(), Latch::new());
         let (wait, count) = (gate.task(), reports.task());
-        let _stuck = pool.monitor(TICK, move |_| wait()).unwrap();
+        let _stuck = pool.monitor(TICK, move |_| wait());
         let gate = gate;
         gate.wait_for(1);
-        let _other = pool.monitor(TICK, move |_| count()).unwrap();
+        let _other = pool.monitor(TICK, move |_| count());
         reports.wait_for(2);
         pool.schedule(TICK, || ()).unwrap().join().unwrap();
         drop(pool);
@@ -49,7 +49,7 @@ fn it_ends_with_its_guard_or_its_pool_however_long_the_period() {
         let (pool, drops) = (sized(order, 1, 1, 1).build().unwrap(), Latch::new());
         let [first, _second] = [(); 2].map(|()| {
             let capture = drops.on_drop();
-            pool.monitor(Duration::MAX, move |_| _ = &capture).unwrap()
+            pool.monitor(Duration::MAX, move |_| _ = &capture)
         });
         drop(first);
         assert_eq!(drops.count(), 1);
@@ -69,7 +69,7 @@ fn a_report_may_drop_its_own_guard() {
             drop(own.recv());
             returned();
         };
-        send.send(pool.monitor(TICK, report).unwrap()).unwrap();
+        send.send(pool.monitor(TICK, report)).unwrap();
         drops.wait_for(2);
     });
 }

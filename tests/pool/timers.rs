@@ -6,7 +6,7 @@ use std::sync::{mpsc, Arc};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use eager_pool::{cancellation_requested, RejectReason, RejectionPolicy, ScheduleError};
+use eager_pool::{cancellation_requested, Handle, RejectReason, RejectionPolicy, ScheduleError};
 
 use crate::support::*;
 
@@ -115,6 +115,162 @@ fn a_task_can_join_a_timer_on_a_pool_of_one_thread() {
 }
 
 #[test]
+fn a_timer_that_a_worker_joins_while_it_waits_for_room_is_counted_once() {
+    both_orders(|order| {
+        let full = Latch::new();
+        let count = full.task();
+        let pool = sized(order, 1, 1, 0).on_reject(move |_| count()).build().unwrap();
+        let found_full = full.clone();
+        let outer = inside(&pool, move |pool| {
+            let timer = pool.schedule(NOW, || ()).unwrap();
+            found_full.wait_for(1);
+            timer.join().unwrap();
+        });
+        outer.join().unwrap();
+        let stats = at_rest(&pool);
+        assert_eq!((stats.submitted, stats.completed, full.count()), (2, 2, 1));
+    });
+}
+
+#[test]
+fn timers_and_batches_get_their_turn_on_a_pool_that_never_has_room() {
+    fn again(pool: &Handle) {
+        let own = pool.clone();
+        if !pool.is_shutdown() {
+            pool.execute(move || again(&own)).unwrap();
+        }
+    }
+
+    both_orders(|order| {
+        let pool = single(order, 2, RejectionPolicy::Block);
+        inside(&pool, |pool| (0..8).for_each(|_| again(pool))).join().unwrap();
+        let ticks = Latch::new();
+        pool.schedule_at_fixed_rate(NOW, TICK, ticks.task()).unwrap();
+        ticks.wait_for(5);
+        assert_eq!(pool.scope(|s| s.spawn(|| 42).join().unwrap()), 42);
+        assert_eq!(pool.map(0..10, |n| n).flatten().count(), 10);
+    });
+}
+
+#[test]
+fn a_future_that_nobody_polls_holds_up_neither_a_timer_nor_a_map() {
+    both_orders(|order| {
+        for use_map in [false, true] {
+            let pool = sized(order, 2, 2, 0).build().unwrap();
+            let (gate, own) = (occupy(&pool, 1), Gate::new());
+            let (wait, other) = (own.task(), occupy(&pool, 1));
+            // More of them than there will be finishes, each of which wakes one more.
+            let mut futures: Vec<_> = (0..32).map(|_| Box::pin(pool.submit_async(|| ()))).collect();
+            for future in &mut futures {
+                assert!(poll_once(future, &waker(|| ())).is_pending());
+            }
+            let user = elsewhere(&pool, move |pool| match use_map {
+                true => pool.map(0..2, move |_| wait()).for_each(Result::unwrap),
+                false => {
+                    let timers = [(); 2].map(|()| pool.schedule(NOW, wait.clone()).unwrap());
+                    timers.into_iter().for_each(|timer| timer.join().unwrap());
+                }
+            });
+            eventually("it waits", || pool.stats().submitted > 34);
+            for (gate, running) in [(gate, 1), (other, 2)] {
+                pause();
+                gate.open();
+                own.wait_for(running);
+            }
+            own.open();
+            user.join().unwrap();
+        }
+    });
+}
+
+#[test]
+fn timers_and_batches_wait_for_a_busy_worker_if_no_other_can_start() {
+    both_orders(|order| {
+        let pool = sized(order, 1, 4, 0).build().unwrap();
+        let gate = occupy(&pool, 1);
+        pool.set_thread_factory(|_| Err(io::Error::other("no more threads")));
+        let timer = pool.schedule(NOW, || ()).unwrap();
+        eventually("the timer is refused a thread", || pool.stats().spawn_failures == 1);
+        let map = elsewhere(&pool, |pool| pool.map(0..100, |n| n).flatten().count());
+        eventually("and the map", || pool.stats().spawn_failures >= 2);
+        pause();
+        assert_eq!((pool.stats().spawn_failures, timer.is_finished()), (2, false));
+        gate.open();
+        timer.join().unwrap();
+        assert_eq!((map.join().unwrap(), at_rest(&pool).submitted), (100, 102));
+    });
+}
+
+#[test]
+fn cancel_on_drop_calls_a_timer_off_and_outlasts_a_timeout() {
+    both_orders(|order| {
+        let (pool, drops) = (sized(order, 1, 1, 1).build().unwrap(), Latch::new());
+        let timer = pool.schedule(FAR, holding(drops.on_drop())).unwrap().cancel_on_drop();
+        let timer = timer.join_timeout(NOW).unwrap_err();
+        assert_eq!(drops.count(), 0);
+        drop(timer);
+        assert_eq!(drops.count(), 1);
+        assert_eq!(pool.schedule(TICK, || 7).unwrap().cancel_on_drop().join().unwrap(), 7);
+    });
+}
+
+#[test]
+fn timers_are_cancelled_before_the_pool_terminates() {
+    both_orders(|order| {
+        for way in 0..3 {
+            let log = Log::new();
+            let pool = sized(order, 1, 1, 1).on_terminated(log.task("end")).build().unwrap();
+            let [once, periodic] = [(); 2].map(|()| OnDrop::new(log.task("drop")));
+            pool.schedule(FAR, holding(once)).unwrap();
+            pool.schedule_at_fixed_rate(FAR, FAR, move || _ = &periodic).unwrap();
+            match way {
+                0 => pool.shutdown(),
+                1 => drop(pool.shutdown_now()),
+                _ => drop(pool),
+            }
+            assert_eq!(log.events(), ["drop", "drop", "end"]);
+        }
+    });
+}
+
+#[test]
+fn a_shutdown_can_cancel_a_timer_that_owns_the_pool() {
+    both_orders(|order| {
+        let owner = sized(order, 1, 1, 1).build().unwrap();
+        let pool = owner.handle().clone();
+        pool.schedule(FAR, holding(owner)).unwrap();
+        pool.shutdown();
+        assert!(pool.is_terminated());
+    });
+}
+
+#[test]
+fn at_most_eight_timer_threads_get_stuck() {
+    watchdog(|| {
+        let pool = eager_pool::ThreadPool::builder().threads(1).build().unwrap();
+        let (busy, stuck) = (occupy(&pool, 1), Gate::new());
+        let drops = Latch::new();
+        for _ in 0..20 {
+            let (wait, count) = (stuck.task(), drops.task());
+            let task = holding(OnDrop::new(move || {
+                // A slow submit drops the task itself.
+                if thread::current().name() == Some("eager-pool-timer") {
+                    wait();
+                }
+                count();
+            }));
+            pool.task().start_within(10 * MOMENT).execute(task).unwrap();
+        }
+        stuck.wait_for(8);
+        (0..10).for_each(|_| pause());
+        assert_eq!(stuck.arrived(), 8);
+        stuck.open();
+        drops.wait_for(20);
+        busy.open();
+    });
+}
+
+#[test]
 fn a_periodic_task_that_panics_on_its_second_run_is_reported_and_goes_on() {
     both_orders(|order| {
         let (panics, runs) = (Log::new(), Latch::new());
@@ -137,10 +293,10 @@ fn a_periodic_task_that_panics_on_its_second_run_is_reported_and_goes_on() {
 fn a_zero_period_is_an_error() {
     both_orders(|order| {
         let pool = sized(order, 1, 1, 1).build().unwrap();
+        assert_mentions(panic_of(|| pool.monitor(NOW, |_| ())), &["period is zero"]);
         let errors = [
             pool.schedule_at_fixed_rate(NOW, NOW, || ()).unwrap_err(),
             pool.schedule_with_fixed_delay(NOW, NOW, || ()).unwrap_err(),
-            pool.monitor(NOW, |_| ()).unwrap_err(),
         ];
         for error in errors {
             assert_mentions(error, &["period is zero"]);
@@ -226,7 +382,7 @@ fn a_refused_timer_thread_is_an_error_at_once() {
         ];
         assert_eq!(reasons, [RejectReason::SpawnFailed; 4]);
         assert!(pool.schedule_at_fixed_rate(NOW, TICK, || ()).unwrap_err().source().is_some());
-        assert!(pool.monitor(TICK, |_| ()).unwrap_err().source().is_some());
+        assert_mentions(panic_of(|| pool.monitor(TICK, |_| ())), &["start a thread", "os error"]);
         pool.submit(|| ()).unwrap().join().unwrap();
         assert_eq!(at_rest(&pool).rejected, 4);
     });

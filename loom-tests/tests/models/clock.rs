@@ -4,23 +4,13 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use eager_pool::{model, RejectionPolicy};
-use loom_tests::{advance, at_rest, block_on, blow_up, now, quiesce, Gate, Tally};
+use eager_pool::RejectionPolicy;
+use loom_tests::{advance, at_rest, block_on, blow_up, now, quiesce, script, Gate, Tally};
 
 use crate::scene::{beside, busy, refusing, sized, Capture};
 
 const fn secs(count: u64) -> Duration {
     Duration::from_secs(count)
-}
-
-fn script(body: impl Fn() + Send + Sync + 'static) {
-    let mut loom = loom::model::Builder::new();
-    loom.expect_explicit_explore = true;
-    loom.max_branches = 100_000;
-    loom.check(move || {
-        model::begin(false);
-        body();
-    });
 }
 
 /// Lets `count` seconds go by, one at a time.
@@ -238,7 +228,7 @@ fn a_monitor_reports_on_the_beat_until_it_is_dropped() {
     script(|| {
         let ((pool, gate), times) = (busy(sized(1, 1, 0), 1), Times::new());
         let note = times.task(|run| if run == 2 { advance(secs(10)) } else { blow_up() });
-        let monitor = pool.monitor(secs(3), move |_| note()).unwrap();
+        let monitor = pool.monitor(secs(3), move |_| note());
         pass(11);
         drop(monitor);
         pass(6);

@@ -1,11 +1,13 @@
 //! Timers, start deadlines and the monitor.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use eager_pool::Scheduled;
 use loom_tests::Bound::Preemptions;
-use loom_tests::{advance, at_rest, block_on, check, quiesce, race, saw, Tally};
+use loom_tests::{advance, at_rest, block_on, blow_up, check, quiesce, race, saw, Gate, Tally};
 
-use crate::scene::{beside, both, busy, idle, sized, Capture};
+use crate::scene::{beside, both, busy, idle, refusing, sized, Capture};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -142,6 +144,111 @@ fn a_timer_that_fires_as_room_is_made_gets_it() {
 }
 
 #[test]
+fn a_timer_gets_in_even_if_a_newcomer_takes_its_room() {
+    check(Preemptions(3), &["overtaken", "first"], || {
+        let ((pool, gate), stuck) = (busy(sized(1, 1, 0), 1), Gate::new());
+        pool.schedule(Duration::ZERO, stuck.task()).unwrap();
+        quiesce();
+        let ((), overtook) = both(&pool, || gate.open(), {
+            let task = stuck.task();
+            |pool| pool.execute(task).is_ok()
+        });
+        let stats = pool.stats();
+        assert_eq!((stats.active, stats.queued), (1, usize::from(overtook)));
+        saw(if overtook { "overtaken" } else { "first" });
+        stuck.open();
+    });
+}
+
+#[test]
+fn one_finish_lets_in_one_timer() {
+    check(Preemptions(2), &[], || {
+        let ((pool, gate), stuck) = (busy(sized(1, 1, 0), 1), Gate::new());
+        for _ in 0..2 {
+            pool.schedule(Duration::ZERO, stuck.task()).unwrap();
+            quiesce();
+        }
+        let overtook = race(|| {
+            gate.open();
+            // A look for idleness settles, which offers the same room to the second timer.
+            pool.wait_idle_timeout(Duration::ZERO);
+            pool.execute(stuck.task()).is_ok()
+        });
+        let stats = pool.stats();
+        assert_eq!((stats.active, stats.queued), (1, usize::from(overtook)));
+        stuck.open();
+    });
+}
+
+#[test]
+fn a_timer_whose_thread_is_refused_gets_the_worker_that_finishes() {
+    check(Preemptions(3), &[], || {
+        let builder = sized(1, 2, 0).thread_factory(refusing(|call| call > 0));
+        let ((pool, gate), ran) = (busy(builder, 1), Tally::new());
+        pool.schedule(SECOND, ran.task()).unwrap();
+        quiesce();
+        race(|| {
+            advance(SECOND);
+            gate.open();
+        });
+        assert!(ran.get() == 1 && at_rest(&pool).spawn_failures <= 1);
+    });
+}
+
+#[test]
+fn a_timer_whose_thread_is_refused_does_not_wait_for_a_worker_that_fails_to_start() {
+    check(Preemptions(3), &[], || {
+        let gate = Gate::new();
+        let wait = gate.task();
+        let builder = sized(1, 2, 0).thread_factory(refusing(|call| call > 0));
+        let builder = builder.on_thread_start(move || {
+            wait();
+            blow_up();
+        });
+        let pool = builder.build().unwrap();
+        pool.execute(|| ()).unwrap();
+        let timer = pool.schedule(SECOND, || ()).unwrap();
+        quiesce();
+        race(|| {
+            advance(SECOND);
+            gate.open();
+        });
+        at_rest(&pool);
+        assert!(timer.is_finished() && timer.join().unwrap_err().is_discarded());
+    });
+}
+
+#[test]
+fn a_timer_that_fires_during_a_shutdown_is_resolved_before_termination() {
+    check(Preemptions(3), &[], || {
+        let timer = Arc::new(OnceLock::<Scheduled<()>>::new());
+        let seen = Arc::downgrade(&timer);
+        let hook = move || assert!(seen.upgrade().unwrap().get().unwrap().is_finished());
+        let pool = sized(1, 1, 1).on_terminated(hook).build().unwrap();
+        timer.set(pool.schedule(SECOND, || ()).unwrap()).unwrap();
+        quiesce();
+        race(|| {
+            advance(SECOND);
+            pool.shutdown();
+        });
+        assert!(pool.is_terminated());
+    });
+}
+
+#[test]
+fn a_timer_that_the_only_worker_joins_is_submitted_once() {
+    check(Preemptions(3), &[], || {
+        let pool = idle(sized(1, 1, 0), 1);
+        let timer = pool.schedule(SECOND, || 42).unwrap();
+        let outer = pool.submit(|| timer.join().unwrap()).unwrap();
+        quiesce();
+        race(|| advance(2 * SECOND));
+        assert_eq!(at_rest(&pool).submitted, 3);
+        assert!(outer.is_finished() && outer.join().unwrap() == 42);
+    });
+}
+
+#[test]
 fn an_earlier_timer_wakes_a_thread_that_is_going_to_sleep() {
     check(Preemptions(4), &[], || {
         let (pool, gate) = busy(sized(1, 1, 2), 1);
@@ -184,7 +291,7 @@ fn no_report_follows_the_drop_of_a_monitor() {
         let (pool, reports) = (sized(1, 1, 1).build().unwrap(), Tally::new());
         let report = reports.task();
         let dropper = race(|| {
-            let monitor = pool.monitor(SECOND, move |_| report()).unwrap();
+            let monitor = pool.monitor(SECOND, move |_| report());
             advance(SECOND);
             let reports = reports.clone();
             beside(&pool, move |_| {
