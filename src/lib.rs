@@ -46,6 +46,29 @@
 //! - It is dropped unrun, and its handle gives a [`JoinError`] that says why.
 //!
 //! Dropping the [`ThreadPool`] finishes every accepted task first.
+//!
+//! # On top of the pool
+//!
+//! | To | Use |
+//! |---|---|
+//! | run a function over many items, in constant memory | [`Handle::map`] |
+//! | let tasks borrow from the stack | [`Handle::scope`] |
+//! | run something later, or again and again | [`Handle::schedule`], [`Handle::schedule_at_fixed_rate`] |
+//! | offload from async code, and shed what is too late | [`Handle::submit_async`], [`TaskBuilder::start_within`] |
+//! | watch and retune a running pool | [`Handle::monitor`], [`Handle::reconfigure`] |
+//! | work out a thread count, or let the pool find it | [`sizing`], [`Builder::cpu_budget`] |
+//! | use a pool without building one | [`global`] |
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `serde` | [`Settings`] from a file, and [`Stats`] to one |
+//! | `tracing` | tasks run in their submitter's span; growth and refusals are events |
+//! | `timings` | `Builder::timings`: percentiles of queue wait, run time and CPU time |
+//! | `metrics` | `Builder::metrics`: stats and timings through the `metrics` facade |
 
 #![deny(unsafe_code, unsafe_op_in_unsafe_fn)]
 
@@ -108,6 +131,12 @@ pub use crate::task::Task;
 /// The manual's examples, run as tests.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/choosing.md")]
+    struct Choosing;
+    #[doc = include_str!("../docs/coming-from.md")]
+    struct ComingFrom;
     #[doc = include_str!("../docs/timers.md")]
     struct Timers;
     #[cfg(feature = "serde")]
