@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Runs a program outside the checkout against the packaged crate, and against HEAD by its git URL.
 #
-# To check the minimum Rust version, name an old compiler and the features to build with it:
-#   RUSTC_OLD="$(rustup which rustc --toolchain 1.75)" FEATURES=serde,tracing scripts/check_package.sh
+# To check the minimum Rust version, give the features and a command that runs the old cargo:
+#   FEATURES=serde,tracing scripts/check_package.sh cargo +1.75
 set -euo pipefail
 cd "$(dirname "$0")/.."
 readonly root="$PWD"
@@ -24,20 +24,20 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 }
 RUST
 
+features="${FEATURES:+\"${FEATURES//,/\", \"}\"}"
 for source in "path = '$scratch/unpacked'" "git = 'file://$root'"; do
-    # With a rust-version, this resolver picks dependencies that the old compiler can build.
     cat > Cargo.toml <<TOML
 [package]
 name = "user"
 edition = "2021"
-resolver = "3"
 $(grep '^rust-version' "$root/Cargo.toml")
 
 [dependencies]
-eager-pool = { $source }
+eager-pool = { $source, features = [$features] }
 TOML
-    features="${FEATURES:+eager-pool/${FEATURES//,/,eager-pool/}}"
-    answer="$(RUSTC="${RUSTC_OLD:-rustc}" cargo run --quiet --features "$features")"
+    # Picks dependencies that the minimum Rust version can build, which an old cargo wouldn't.
+    CARGO_RESOLVER_INCOMPATIBLE_RUST_VERSIONS=fallback cargo generate-lockfile --quiet
+    answer="$("${@:-cargo}" run --quiet)"
     [ "$answer" = 42 ] || { echo "from $source, the program printed $answer" >&2; exit 1; }
     echo "ok: $source"
 done

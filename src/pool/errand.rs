@@ -36,7 +36,11 @@ impl Drop for Errand<'_> {
 }
 
 impl Pool {
-    pub(super) fn begin_errand(self: &Arc<Self>, intake: &mut Intake, role: Role) -> Errand<'_> {
+    pub(super) fn begin_errand<'p>(
+        self: &'p Arc<Self>,
+        intake: &mut Intake,
+        role: Role,
+    ) -> Errand<'p> {
         intake.errands += 1;
         Errand { pool: self, role: Some(context::enter(self, role)) }
     }

@@ -137,7 +137,7 @@ impl Pool {
     }
 
     /// Calls the factory and records its answer. The caller ends with [`Self::settle_crew`].
-    pub(super) fn spawn(self: &Arc<Self>, birth: Birth) -> (Locked<'_>, io::Result<()>) {
+    pub(super) fn spawn<'p>(self: &'p Arc<Self>, birth: Birth) -> (Locked<'p>, io::Result<()>) {
         let Birth { id, factory } = birth;
         let name = format!("{}-{id}", self.name);
         let worker = WorkerThread { pool: self.clone(), id, name, has_run: false };
