@@ -116,7 +116,8 @@ fn under_a_subscriber_only_a_task_with_a_span_allocates() {
         let allocations = || steady_allocations(order, |pool| pool.execute(task::<3>()).unwrap());
         let (outside, inside) =
             (allocations(), tracing::info_span!("request").in_scope(allocations));
-        assert!(outside < 20 && (20_000..20_020).contains(&inside), "{outside} and {inside}");
+        // With its span the closure no longer fits inline, and shares an allocation with dozens.
+        assert!(outside < 20 && (200..1_000).contains(&inside), "{outside} and {inside}");
     });
 }
 
