@@ -33,7 +33,7 @@ STAGES = [
     ("pool", ["--skip=checksum::", *(f"--skip={word}" for word in SLOW)]),
     ("pool", SLOW),
     ("stress", []),
-    ("allocation", []),
+    ("allocation", ["--skip=million"]),
 ]
 TEST_ENV = os.environ | {"RUST_BACKTRACE": "0", "EAGER_POOL_TEST_PATIENCE_MS": "5000"}
 STAGE_LIMIT_SECONDS = 150

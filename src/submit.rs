@@ -120,7 +120,12 @@ impl<'p> TaskBuilder<'p> {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        self.send_tracked_async(task, Origin::Submit)
+        let (pool, priority) = (self.pool.clone(), self.priority);
+        let cell = Arc::new(self.cell(task, Origin::Submit));
+        async move {
+            let verdict = expiry::submit_async(&pool, cell.clone(), priority).await;
+            conclude(pool, cell, verdict)
+        }
     }
 
     #[inline]
@@ -184,23 +189,6 @@ impl<'p> TaskBuilder<'p> {
         let request = Request { priority: self.priority, when_full };
         let verdict = expiry::submit(self.pool, cell.clone(), request);
         conclude(self.pool.clone(), cell, verdict)
-    }
-
-    pub(crate) fn send_tracked_async<F, T>(
-        self,
-        task: F,
-        origin: Origin,
-    ) -> impl Future<Output = Result<JoinHandle<T>, Rejected<F>>> + Send + 'static
-    where
-        F: FnOnce() -> T + Send + 'static,
-        T: Send + 'static,
-    {
-        let (pool, priority) = (self.pool.clone(), self.priority);
-        let cell = Arc::new(self.cell(task, origin));
-        async move {
-            let verdict = expiry::submit_async(&pool, cell.clone(), priority).await;
-            conclude(pool, cell, verdict)
-        }
     }
 }
 

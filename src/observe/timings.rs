@@ -11,8 +11,8 @@ use crate::{Builder, Handle};
 impl Builder {
     /// Times every task, for [`Handle::timings`]. The default is false, and then no clock is read.
     ///
-    /// A timed task costs five clock reads, two of them of the thread's CPU clock, and `execute`
-    /// allocates even for a small closure.
+    /// A timed task costs five clock reads, two of them of the thread's CPU clock, and makes even a
+    /// small closure too large to be stored inline.
     pub fn timings(mut self, on: bool) -> Self {
         self.observe.timings = on;
         self

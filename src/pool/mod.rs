@@ -12,6 +12,7 @@ mod ctl;
 #[cfg(eager_pool_loom)]
 pub(crate) mod ctl_model;
 mod errand;
+mod full;
 mod idle;
 mod lifecycle;
 mod outlet;
