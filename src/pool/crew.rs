@@ -83,3 +83,22 @@ pub(super) fn join(threads: Threads) {
         contain(|| drop(thread.join()));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_departed_thread_at_a_time_joins_all_the_others() {
+        let threads = (0..5).map(|id| (id, Thread::Spawned(std::thread::spawn(|| ()))));
+        let mut crew = Crew { threads: threads.collect(), ..Crew::default() };
+        let ids = |threads: Threads| threads.into_keys().collect::<Vec<_>>();
+        assert!(crew.depart(0).is_empty());
+        assert_eq!(ids(crew.depart(1)), [0]);
+        assert!(crew.depart(2).is_empty() && crew.depart(3).is_empty());
+        assert_eq!(ids(crew.reap(1)), [2, 3]);
+        assert!(crew.reap(1).is_empty());
+        assert_eq!(ids(crew.depart(4)), [1]);
+        assert_eq!(ids(crew.departed), [4]);
+    }
+}

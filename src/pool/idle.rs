@@ -155,3 +155,31 @@ impl Pool {
         intake
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn two_parked() -> (Idlers, [Arc<Seat>; 2]) {
+        let seats = [Seat::new(), Seat::new()];
+        (Idlers { parked: seats.clone().into(), ..Idlers::default() }, seats)
+    }
+
+    #[test]
+    fn the_newest_sleeper_is_called_and_no_other_while_it_is_on_its_way() {
+        let (mut idlers, [older, newer]) = two_parked();
+        assert!(matches!(idlers.call_one(), Some(Call::Unpark(_))));
+        assert!(idlers.call_one().is_none());
+        assert!(newer.is_called() && !older.is_called());
+    }
+
+    #[test]
+    fn a_spinner_is_rung_once_in_place_of_any_sleeper_and_spins_alone() {
+        let (mut idlers, seats) = two_parked();
+        assert!(idlers.may_spin());
+        idlers.spinning = Spinning::Waiting;
+        assert!(matches!(idlers.call_one(), Some(Call::Ring)));
+        assert!(idlers.call_one().is_none() && !idlers.may_spin());
+        assert!(!seats.iter().any(|seat| seat.is_called()));
+    }
+}

@@ -53,3 +53,26 @@ impl Pool {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::{RejectionPolicy, Settings, ThreadPool};
+
+    #[test]
+    fn every_way_of_overflowing_counts_once() {
+        let pool = ThreadPool::builder().threads(1).queue_capacity(0).build().unwrap();
+        let (_release, held) = std::sync::mpsc::channel::<()>();
+        pool.execute(move || _ = held.recv()).unwrap();
+        let policies = [
+            RejectionPolicy::Abort,
+            RejectionPolicy::custom(drop),
+            RejectionPolicy::CallerRuns,
+            RejectionPolicy::Discard,
+        ];
+        for (count, policy) in (1..).zip(policies) {
+            pool.reconfigure(Settings::new().rejection_policy(policy)).unwrap();
+            let _ = pool.execute(|| ());
+            assert_eq!(pool.pool.reading().overflowed, count);
+        }
+    }
+}

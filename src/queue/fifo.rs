@@ -145,3 +145,45 @@ impl<T> Fifo<T> {
         self.sealed.iter().flat_map(Chunk::iter).chain(&self.open)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filled(tasks: usize) -> Fifo<()> {
+        let mut fifo = Fifo::new();
+        (0..tasks as u64).for_each(|serial| fifo.push(serial, ()));
+        fifo
+    }
+
+    #[test]
+    fn a_backlog_leaves_a_chunk_at_a_time_and_only_the_spares_stay() {
+        let mut fifo = filled(100 * CHUNK + 3);
+        let mut batch = Chunk::default();
+        for expected in [CHUNK; 100].into_iter().chain([3, 0]) {
+            fifo.refill(&mut batch);
+            assert_eq!(std::iter::from_fn(|| batch.pop()).count(), expected);
+        }
+        assert_eq!((fifo.len(), fifo.spares.len()), (0, SPARES));
+        assert_eq!((fifo.sealed.capacity(), fifo.open.capacity(), batch.0.capacity()), (0, 0, 0));
+    }
+
+    #[test]
+    fn a_queue_of_the_default_size_keeps_its_index_for_the_next_burst() {
+        let mut fifo = filled(SPARES * CHUNK);
+        while fifo.len() > 0 {
+            fifo.refill(&mut Chunk::default());
+        }
+        assert!(fifo.sealed.capacity() >= SPARES - 1);
+    }
+
+    #[test]
+    fn a_chunk_shrinks_once_three_quarters_of_it_are_removed() {
+        let mut fifo = filled(CHUNK + 1);
+        for serial in 0..(CHUNK - CHUNK / 4) as u64 {
+            assert_eq!(fifo.sealed[0].0.capacity(), CHUNK);
+            fifo.remove(serial).unwrap();
+        }
+        assert_eq!(fifo.sealed[0].0.capacity(), CHUNK / 4);
+    }
+}

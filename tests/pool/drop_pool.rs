@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use eager_pool::{cancellation_requested, RejectReason, RejectionPolicy};
+use eager_pool::{cancellation_requested, RejectReason, RejectionPolicy, ThreadPool};
 
 use crate::support::*;
 
@@ -225,6 +225,21 @@ fn a_waker_may_drop_the_pool_while_reconfigure_still_owes_it_a_thread() {
         handle.reconfigure(eager_pool::Settings::new().max_threads(2)).unwrap();
         assert!(handle.is_shutdown());
         ran.wait_for(1);
+        gate.open();
+        handle.wait_terminated();
+    });
+}
+
+#[test]
+fn dropped_by_a_retired_workers_thread_local_it_does_not_wait() {
+    thread_local!(static OWNER: RefCell<Option<(ThreadPool, OnDrop)>> = const { RefCell::new(None) });
+    both_orders(|order| {
+        let pool = sized(order, 1, 2, 0).keep_alive(Duration::ZERO).build().unwrap();
+        let (handle, gate, dropped) = (pool.handle().clone(), occupy(&pool, 1), Latch::new());
+        let owner = (pool, dropped.on_drop());
+        handle.execute(|| OWNER.set(Some(owner))).unwrap();
+        dropped.wait_for(1);
+        assert!(handle.is_shutdown() && !handle.is_terminated());
         gate.open();
         handle.wait_terminated();
     });

@@ -279,3 +279,18 @@ fn a_worker_of_another_pool_does_not_run_the_task() {
         assert_eq!(joiner.join().unwrap().name(), Some("eager-pool-0"));
     });
 }
+
+#[test]
+fn a_task_on_its_caller_leaves_the_task_that_it_joins_to_a_worker() {
+    both_orders(|order| {
+        let pool = single(order, 1, eager_pool::RejectionPolicy::CallerRuns);
+        let gate = occupy(&pool, 1);
+        let queued = pool.submit(|| std::thread::current().id()).unwrap();
+        let caller = elsewhere(&pool, |pool| pool.submit(|| queued.join().unwrap()).unwrap());
+        eventually("the caller runs its task", || pool.stats().ran_on_caller == 1);
+        pause();
+        gate.open();
+        let caller_id = caller.thread().id();
+        assert_ne!(caller.join().unwrap().join().unwrap(), caller_id);
+    });
+}

@@ -7,6 +7,7 @@ mod build;
 mod cancel;
 mod checksum;
 mod deadline;
+mod debug;
 mod drop_pool;
 mod hooks;
 mod join;

@@ -323,3 +323,13 @@ fn a_panic_in_a_custom_policy_reaches_the_submitter() {
         assert_eq!(at_rest(&pool).forwarded, 1);
     });
 }
+
+#[test]
+fn workers_above_a_lowered_max_are_not_reported_as_queued_tasks() {
+    both_orders(|order| {
+        let pool = sized(order, 3, 3, 0).build().unwrap();
+        let _gate = occupy(&pool, 3);
+        pool.reconfigure(eager_pool::Settings::new().core_threads(1).max_threads(1)).unwrap();
+        assert_mentions(refused(pool.execute(|| ())), &["3 of 1 threads, 0 of 0 tasks queued"]);
+    });
+}

@@ -507,3 +507,17 @@ fn every_task_runs_once_wherever_a_shutdown_falls() {
         }
     });
 }
+
+#[test]
+fn a_scope_that_waits_after_a_refused_thread_is_released_by_shutdown() {
+    both_orders(|order| {
+        let pool = sized(order, 1, 2, 0).build().unwrap();
+        let _gate = occupy(&pool, 1);
+        pool.set_thread_factory(|_| Err(std::io::Error::other("no more threads")));
+        let scope = elsewhere(&pool, |pool| pool.scope(|s| s.spawn(|| 7).join().unwrap()));
+        eventually("its thread is refused", || pool.stats().spawn_failures == 1);
+        pause();
+        pool.shutdown();
+        assert_eq!(scope.join().unwrap(), 7);
+    });
+}

@@ -1,5 +1,6 @@
 //! `shutdown`, `shutdown_now` and termination.
 
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -275,5 +276,38 @@ fn every_task_that_races_a_shutdown_meets_one_fate() {
             assert_eq!(accepted, ran_by_termination + returned);
             assert_eq!(at_rest(&pool).cancelled, returned as u64);
         }
+    });
+}
+
+#[test]
+fn a_hook_may_not_submit_during_a_drain() {
+    both_orders(|order| {
+        let (slot, reasons) = (Arc::new(OnceLock::<Handle>::new()), Log::new());
+        let (own, log) = (slot.clone(), reasons.clone());
+        let pool = sized(order, 1, 1, 1)
+            .on_thread_stop(move || {
+                log.push(own.get().unwrap().execute(|| ()).map_err(|refusal| refusal.reason()));
+            })
+            .prestart(true)
+            .build()
+            .unwrap();
+        slot.set(pool.handle().clone()).unwrap();
+        drop(pool);
+        assert_eq!(reasons.events(), [Err(RejectReason::ShutDown)]);
+    });
+}
+
+#[test]
+fn cancel_is_true_for_a_task_that_shutdown_now_has_yet_to_drop() {
+    both_orders(|order| {
+        let pool = single(order, 2, RejectionPolicy::Abort);
+        let (_gate, dropping) = (occupy(&pool, 1), Gate::new());
+        let _first = pool.submit(holding(OnDrop::new(dropping.task()))).unwrap();
+        let second = pool.submit(|| ()).unwrap();
+        let closer = elsewhere(&pool, Handle::shutdown_now);
+        dropping.wait_for(1);
+        assert!(second.cancel() && !second.is_finished());
+        dropping.open();
+        closer.join().unwrap();
     });
 }

@@ -389,3 +389,36 @@ fn the_factorys_error_is_dropped_outside_the_lock() {
         assert_eq!((load(&pool), pool.stats().spawn_failures), ((1, 1, 1), 1));
     });
 }
+
+#[test]
+fn a_pool_whose_only_worker_may_yet_be_refused_is_not_full() {
+    both_orders(|order| {
+        let answering = Gate::new();
+        let hold = answering.task();
+        let pool = sized(order, 1, 1, 0)
+            .thread_factory(move |_| {
+                hold();
+                Err(io::ErrorKind::WouldBlock.into())
+            })
+            .build()
+            .unwrap();
+        let first = elsewhere(&pool, |pool| refused(pool.execute(|| ())).reason());
+        answering.wait_for(1);
+        pool.set_thread_factory(|worker| thread::Builder::new().spawn(|| worker.run()));
+        let second = blocked_submitter(&pool, || ());
+        answering.open();
+        assert_eq!(first.join().unwrap(), RejectReason::SpawnFailed);
+        second.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn a_timer_thread_that_is_refused_gives_the_task_back_and_is_counted() {
+    both_orders(|order| {
+        let pool = sized(order, 1, 1, 1).stack_size(usize::MAX / 4).build().unwrap();
+        let rejected = refused(pool.schedule(MOMENT, || ()));
+        assert_eq!(rejected.reason(), RejectReason::SpawnFailed);
+        let stats = at_rest(&pool);
+        assert_eq!((stats.rejected, stats.spawn_failures), (1, 1));
+    });
+}
