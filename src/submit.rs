@@ -4,6 +4,7 @@ use std::fmt;
 use std::future::Future;
 use std::time::Duration;
 
+use crate::hooks::contain;
 use crate::observe::{Probe, Probed};
 use crate::pool::{Pool, Request, Verdict, WhenFull};
 use crate::rejected::Refusal;
@@ -134,16 +135,17 @@ impl<'p> TaskBuilder<'p> {
         Apply<V, F>: Call,
     {
         if self.start_within.is_some() {
-            return self
-                .send_with_deadline(Thunk::new(work), when_full)
-                .map_err(|(thunk, why)| Rejected::new(thunk.into_inner::<Apply<V, F>>().0, why));
+            return self.send_with_deadline(Thunk::new(work), when_full).map_err(|(thunk, why)| {
+                Rejected::new(thunk.into_inner::<Apply<V, F>>().into_value(), why)
+            });
         }
         let probe = Probe::new(self.pool);
         if probe.is_empty() {
-            self.send_thunk(work, when_full).map_err(|(work, why)| Rejected::new(work.0, why))
+            self.send_thunk(work, when_full)
+                .map_err(|(work, why)| Rejected::new(work.into_value(), why))
         } else {
             self.send_thunk(Probed(work, probe), when_full)
-                .map_err(|(Probed(work, _), why)| Rejected::new(work.0, why))
+                .map_err(|(Probed(work, _), why)| Rejected::new(work.into_value(), why))
         }
     }
 
@@ -211,6 +213,15 @@ where
 
 /// A value and the function to give it to, kept apart so that the value can go back alone.
 struct Apply<V, F>(V, F);
+
+impl<V, F> Apply<V, F> {
+    /// The value goes back even if the function panics as it is dropped.
+    fn into_value(self) -> V {
+        let Self(value, function) = self;
+        contain(|| drop(function));
+        value
+    }
+}
 
 impl<V: Send + 'static, F: FnOnce(V) + Send + 'static> Call for Apply<V, F> {
     #[inline]

@@ -333,3 +333,12 @@ fn workers_above_a_lowered_max_are_not_reported_as_queued_tasks() {
         assert_mentions(refused(pool.execute(|| ())), &["3 of 1 threads, 0 of 0 tasks queued"]);
     });
 }
+
+#[test]
+fn a_refused_value_comes_back_even_if_its_closure_panics_when_dropped() {
+    both_orders(|order| {
+        let pool = single(order, 0, RejectionPolicy::Abort);
+        let (_gate, bomb) = (occupy(&pool, 1), OnDrop::new(boom));
+        assert_eq!(refused(pool.try_execute_with(7, move |_| drop(bomb))).into_inner(), 7);
+    });
+}
