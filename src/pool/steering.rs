@@ -59,7 +59,7 @@ mod tests {
     use crate::{RejectionPolicy, Settings, ThreadPool};
 
     #[test]
-    fn every_way_of_overflowing_counts_once() {
+    fn every_way_of_overflowing_counts_once_and_a_task_on_its_caller_is_a_backlog() {
         let pool = ThreadPool::builder().threads(1).queue_capacity(0).build().unwrap();
         let (_release, held) = std::sync::mpsc::channel::<()>();
         pool.execute(move || _ = held.recv()).unwrap();
@@ -74,5 +74,10 @@ mod tests {
             let _ = pool.execute(|| ());
             assert_eq!(pool.pool.reading().overflowed, count);
         }
+
+        assert!(!pool.pool.reading().has_backlog);
+        pool.reconfigure(Settings::new().rejection_policy(RejectionPolicy::CallerRuns)).unwrap();
+        let own = pool.handle().clone();
+        assert!(pool.submit(move || own.pool.reading().has_backlog).unwrap().join().unwrap());
     }
 }

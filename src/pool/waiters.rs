@@ -194,3 +194,41 @@ impl<P: Borrow<Arc<Pool>>> Drop for Wait<P> {
         self.leave();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ThreadPool;
+
+    #[test]
+    fn a_turn_is_due_only_after_both_a_finish_and_an_admission() {
+        let owner = ThreadPool::builder().build().unwrap();
+        let due = [(5, 9), (6, 9), (5, 10), (6, 10)].map(|now| {
+            let mut intake = owner.pool.lock();
+            (intake.finished_seen, intake.admitted) = (5, 9);
+            intake.begin_turn();
+            (intake.finished_seen, intake.admitted) = now;
+            let due = intake.is_turn_due();
+            (intake.finished_seen, intake.admitted) = (0, 0);
+            due
+        });
+        assert_eq!(due, [false, false, false, true]);
+    }
+
+    #[test]
+    fn each_line_is_told_apart() {
+        for (until, room_and_turn) in [
+            (Until::Room, (true, false)),
+            (Until::RoomForThread, (true, false)),
+            (Until::Vacancy, (true, false)),
+            (Until::Turn, (true, true)),
+            (Until::TurnWithoutThread, (true, true)),
+            (Until::Idle, (false, false)),
+            (Until::SpawnsEnded(1), (false, false)),
+        ] {
+            let waker = Waker::from(Arc::new(sync::Unparker::current()));
+            let waiters = Waiters { wakers: [((until, 1), waker)].into(), ..Waiters::default() };
+            assert_eq!((waiters.any_for_room(), waiters.any_for_turn()), room_and_turn);
+        }
+    }
+}

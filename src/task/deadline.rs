@@ -43,3 +43,19 @@ impl Deadline {
         drop(before);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sync::Arc;
+
+    #[test]
+    fn a_keepsake_lasts_until_the_end_and_one_that_comes_later_is_not_kept() {
+        let (deadline, keepsake) = (Deadline::new(sync::now()), Arc::new(()));
+        deadline.keep(Box::new(keepsake.clone()));
+        assert_eq!(Arc::strong_count(&keepsake), 2);
+        deadline.end();
+        deadline.keep(Box::new(keepsake.clone()));
+        assert_eq!(Arc::strong_count(&keepsake), 1);
+    }
+}

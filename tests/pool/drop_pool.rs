@@ -244,3 +244,17 @@ fn dropped_by_a_retired_workers_thread_local_it_does_not_wait() {
         handle.wait_terminated();
     });
 }
+
+#[test]
+fn the_thread_of_a_worker_that_failed_to_start_is_joined_too() {
+    both_orders(|order| {
+        let ended = Latch::new();
+        let report = ended.clone();
+        let builder = sized(order, 1, 1, 0).prestart(true).on_thread_start(move || {
+            report_thread_end(&report);
+            boom();
+        });
+        drop(builder.build().unwrap());
+        assert_eq!(ended.count(), 1);
+    });
+}

@@ -311,3 +311,24 @@ fn cancel_is_true_for_a_task_that_shutdown_now_has_yet_to_drop() {
         closer.join().unwrap();
     });
 }
+
+#[test]
+fn a_task_whose_worker_is_being_spawned_comes_back_after_shutdown_now() {
+    both_orders(|order| {
+        let answering = Gate::new();
+        let hold = answering.task();
+        let pool = sized(order, 1, 1, 1)
+            .thread_factory(move |worker| {
+                hold();
+                thread::Builder::new().spawn(|| worker.run())
+            })
+            .build()
+            .unwrap();
+        let submitter = elsewhere(&pool, |pool| refused(pool.execute(|| ())).reason());
+        answering.wait_for(1);
+        assert!(pool.shutdown_now().is_empty());
+        answering.open();
+        assert_eq!(submitter.join().unwrap(), RejectReason::ShutDown);
+        assert_eq!(at_rest(&pool).rejected, 1);
+    });
+}

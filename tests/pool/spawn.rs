@@ -405,7 +405,9 @@ fn a_pool_whose_only_worker_may_yet_be_refused_is_not_full() {
         let first = elsewhere(&pool, |pool| refused(pool.execute(|| ())).reason());
         answering.wait_for(1);
         pool.set_thread_factory(|worker| thread::Builder::new().spawn(|| worker.run()));
-        let second = blocked_submitter(&pool, || ());
+        // Held, or the first task could rightly go to the second one's worker.
+        let running = Gate::new();
+        let second = blocked_submitter(&pool, running.task());
         answering.open();
         assert_eq!(first.join().unwrap(), RejectReason::SpawnFailed);
         second.join().unwrap().unwrap();
