@@ -85,3 +85,79 @@ impl Drop for Sending {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+    use std::sync::RwLock;
+    use std::task::Wake;
+
+    use super::*;
+    use crate::observe::Probe;
+    use crate::task::{Cell, Origin};
+    use crate::{Settings, ThreadPool};
+
+    #[derive(Default)]
+    struct Bell(AtomicBool);
+
+    impl Wake for Bell {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, SeqCst);
+        }
+    }
+
+    fn poll(sending: &mut Sending) -> Poll<bool> {
+        sending.poll(&Arc::new(Bell::default()).into()).map(|verdict| verdict.is_ok())
+    }
+
+    /// Runs `test` on a full hand-off pool of one thread. It is given a way to make submits whose
+    /// tasks outlast it, and a way to let the running task finish.
+    fn on_a_full_pool(test: impl FnOnce(&ThreadPool, &dyn Fn(Origin) -> Sending, &dyn Fn())) {
+        let owner = ThreadPool::builder().threads(1).queue_capacity(0).build().unwrap();
+        let (release, held) = std::sync::mpsc::channel::<()>();
+        owner.execute(move || _ = held.recv()).unwrap();
+        let gate = Arc::new(RwLock::new(()));
+        let _closed = gate.write().unwrap();
+        let sending = |origin| {
+            let gate = gate.clone();
+            let cell = Cell::new(move || drop(gate.read()), origin, Probe::new(&owner.pool));
+            Sending::new(&owner.pool, Job::Tracked(Arc::new(cell)), 0)
+        };
+        let finish = || {
+            release.send(()).unwrap();
+            assert!(owner.wait_idle_timeout(std::time::Duration::from_secs(30)));
+        };
+        test(&owner, &sending, &finish);
+    }
+
+    #[test]
+    fn one_that_steps_aside_leaves_the_room_to_the_next() {
+        on_a_full_pool(|owner, sending, _| {
+            let (mut first, mut second) = (sending(Origin::Pinned), sending(Origin::Pinned));
+            let bell = Arc::new(Bell::default());
+            assert!(
+                poll(&mut first).is_pending() && second.poll(&bell.clone().into()).is_pending()
+            );
+            first.step_aside();
+            owner.reconfigure(Settings::new().queue_capacity(1)).unwrap();
+            assert!(bell.0.load(SeqCst));
+        });
+    }
+
+    #[test]
+    fn an_overtaken_task_keeps_its_turn_whoever_comes_meanwhile() {
+        on_a_full_pool(|_, sending, finish| {
+            let mut overtaker = sending(Origin::Submit);
+            let [mut first, mut newcomer] = [Origin::Pinned; 2].map(sending);
+            // Enough that some are still in line, however often the finish settles.
+            let mut line = [Origin::Pinned; 16].map(sending);
+            for waiting in [&mut overtaker, &mut first].into_iter().chain(&mut line) {
+                assert!(poll(waiting).is_pending());
+            }
+            finish();
+            assert_eq!(poll(&mut overtaker), Poll::Ready(true));
+            assert!(poll(&mut newcomer).is_pending());
+            assert_eq!(poll(&mut first), Poll::Ready(true));
+        });
+    }
+}
