@@ -129,7 +129,7 @@ impl Pool {
     ) -> Step {
         let mut census = self.census(intake);
         if !may_grow {
-            census.max = census.pool_size;
+            census = census.without_growth();
         }
         let can_grow = census.pool_size < census.max;
 

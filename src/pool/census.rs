@@ -51,6 +51,11 @@ impl Census {
         Load { pool_size: self.pool_size, max_threads: self.max, queued: self.queued() }
     }
 
+    /// The same load on a pool that is taken to be at max, as after a refused thread.
+    pub(super) fn without_growth(self) -> Self {
+        Self { max: self.pool_size, ..self }
+    }
+
     /// How many more tasks the pool would accept, counting the threads that it could start.
     pub(super) fn room(self, capacity: Option<usize>) -> usize {
         let slots = self.serving.saturating_add(capacity.unwrap_or(usize::MAX));

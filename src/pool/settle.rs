@@ -53,8 +53,7 @@ impl Pool {
         let all_if = |holds: bool| if holds { usize::MAX } else { 0 };
         let room = census.room(intake.limits.capacity).max(all_if(ctl.is_shut_down()));
         let turn = usize::from(intake.is_turn_due());
-        let mut fixed = census;
-        fixed.max = census.pool_size;
+        let fixed = census.without_growth();
         let is_hopeless = ctl.is_shut_down() || census.pool_size == 0;
         let places = fixed.room(intake.limits.capacity).max(turn).max(all_if(is_hopeless));
         let idle = census.unfinished == 0 && outlet.publishing == 0 && intake.errands == 0;

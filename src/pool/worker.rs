@@ -9,12 +9,13 @@ use super::{Intake, Locked, Pool, Until};
 use crate::context::{self, Role};
 use crate::hooks::{attempt, fire};
 use crate::observe;
+use crate::queue::CHUNK;
 use crate::sync::{self, Arc, Spinner};
 use crate::task::Job;
 
 /// A run of this many tasks suggests a stream that the worker is outrunning. Each visit to the intake
 /// stalls the submitter, so the worker lingers for a few microseconds and fetches more at once.
-const THIN_BATCH: Range<u64> = 8..256;
+const THIN_BATCH: Range<u64> = 8..CHUNK as u64;
 const LINGER_BEATS: u32 = 128;
 
 /// The body of a worker whose spawn has succeeded.

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::mem::{self, MaybeUninit};
 
 /// Tasks in a full chunk, and so the most that one visit to the queue takes away.
-const CHUNK: usize = 256;
+pub(crate) const CHUNK: usize = 256;
 /// Slots whose cache lines are fetched together.
 const CLAIM: usize = 32;
 /// Empty chunks kept for reuse: enough that a queue of the default capacity stops allocating.

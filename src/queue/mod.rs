@@ -14,7 +14,7 @@ mod standard;
 mod tests;
 
 pub use self::eager::EagerTaskQueue;
-pub(crate) use self::fifo::Chunk;
+pub(crate) use self::fifo::{Chunk, CHUNK};
 pub use self::standard::TaskQueue;
 
 /// The order in which queued tasks start.
