@@ -60,12 +60,11 @@ impl<T> JoinHandle<T> {
     pub fn join(mut self) -> Result<T, JoinError> {
         if !self.spin() {
             self.lend();
-            let wait = match self.pool.begin_join(self.place, self.header()) {
-                Ok(wait) => wait,
-                Err(deadlock) => deadlock.raise(&self.pool),
+            let cell = self.header().expect(SPENT);
+            match self.pool.begin_wait(self.place, cell) {
+                Ok(_wait) => self.block(None),
+                Err(deadlock) => deadlock.raise(),
             };
-            self.block(None);
-            self.pool.end_wait(wait);
         }
         self.take()
     }
@@ -130,12 +129,12 @@ impl<T> JoinHandle<T> {
 
     #[inline]
     #[track_caller]
-    pub(crate) fn lend(&mut self) {
+    fn lend(&mut self) {
         if !self.loan.as_ref().is_some_and(|loan| loan.is_of_this_task()) {
             self.end_loan();
             match self.pool.begin_loan(self.place) {
                 Ok(loan) => self.loan = loan,
-                Err(deadlock) => deadlock.raise(&self.pool),
+                Err(deadlock) => deadlock.raise(),
             }
         }
     }

@@ -6,10 +6,10 @@ use std::panic::Location;
 use std::time::Duration;
 
 use super::{Handle, JoinHandle, NotRun};
-use crate::pool::{role, Pool, Rejected, Request, Submission, Verdict, WhenFull};
+use crate::pool::{Pool, Rejected, Request, Submission, Verdict, WhenFull};
 use crate::sync::{contain, Arc};
 use crate::task::cell::{self, Header, Receiver, Sender, Unpublished};
-use crate::task::{Context, Ended, Job, JoinError, Kind, Runner, Work};
+use crate::task::{Ended, Job, JoinError, Kind, Runner, Work};
 
 /// Options for one task, from [`Handle::task`](crate::Handle::task). It ends with any of the ways to
 /// submit, each as on [`Handle`].
@@ -114,7 +114,7 @@ impl<'p> TaskBuilder<'p> {
         G: FnOnce(V, NotRun) + Send + 'static,
     {
         let pool = self.handle.pool();
-        let job = self.job(pool, Answered(value, run, otherwise), None);
+        let job = self.job(pool, Answered(value, run, otherwise));
         if let Err((job, error)) = pool.submit(job, self.request(WhenFull::Refuse)) {
             job.into_work::<Answered<V, F, G>>().decline(NotRun::Rejected(error));
         }
@@ -170,7 +170,7 @@ impl<'p> TaskBuilder<'p> {
         F: FnOnce(V) + Send + 'static,
     {
         let pool = self.handle.pool();
-        let job = self.job(pool, Executed(value, task), None);
+        let job = self.job(pool, Executed(value, task));
         pool.submit(job, self.request(when_full)).map(drop).map_err(|(job, error)| {
             // The value goes back even if the function panics as it is dropped.
             let Executed::<V, F>(value, task) = job.into_work();
@@ -199,30 +199,14 @@ impl<'p> TaskBuilder<'p> {
         T: Send + 'static,
     {
         let (sender, receiver) = cell::channel();
-        (
-            self.job(
-                pool,
-                Submitted { sender, task },
-                role::ancestry(Some(pool), role::Tie::Handle),
-            ),
-            receiver,
-        )
+        (self.job(pool, Submitted { sender, task }), receiver)
     }
 
     #[inline(always)]
     #[track_caller]
-    fn job(
-        self,
-        pool: &Pool,
-        work: impl Work + 'static,
-        ancestry: Option<Box<dyn Context>>,
-    ) -> Job {
+    fn job(self, pool: &Pool, work: impl Work + 'static) -> Job {
         let limit = self.start_within.or_else(|| pool.start_within());
-        Job::new(
-            work,
-            pool.config.hooks.task.extras(self.name, limit, ancestry),
-            Location::caller(),
-        )
+        Job::new(work, pool.config.hooks.task.extras(self.name, limit, None), Location::caller())
     }
 
     #[inline]

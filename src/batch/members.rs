@@ -19,13 +19,13 @@ use crate::task::{Fallback, Job, JoinError, Runner, TaskHooks};
 
 pub(super) struct Members {
     state: Mutex<State>,
-    pub(super) tie: role::Tie,
+    pub(super) opener: role::Opener,
 }
 
 impl Members {
     /// For a scope that this thread opens.
     pub(super) fn new() -> Self {
-        Self { state: Mutex::default(), tie: role::Tie::scoped_here() }
+        Self { state: Mutex::default(), opener: role::Opener::here() }
     }
 }
 
@@ -33,7 +33,9 @@ impl Members {
 struct State {
     /// Those that the thread which closes the scope hasn't seen yet.
     new: List,
-    /// Tasks that the pool won't run, and that must run all the same, by [`id_of`] their cells.
+    /// No fewer than those that it has seen and that are unfinished.
+    seen: usize,
+    /// Tasks that the pool won't run, and that must run all the same, by the ids of their cells.
     orphans: BTreeMap<usize, (u64, Job)>,
     /// The same, oldest first.
     orphan_order: BTreeMap<u64, usize>,
@@ -69,13 +71,9 @@ impl List {
     }
 }
 
-fn id_of(header: &Header) -> usize {
-    header as *const Header as usize
-}
-
 impl Fallback for Members {
     fn adopt(&self, job: Job) {
-        let (id, number) = (job.header().map_or(0, id_of), sync::unique_id());
+        let (id, number) = (job.header().map_or(0, Header::id), sync::unique_id());
         let mut state = self.state.lock();
         state.orphans.insert(id, (number, job));
         state.orphan_order.insert(number, id);
@@ -99,7 +97,7 @@ impl Members {
     pub(super) fn add(&self, watcher: Watcher, place: Option<Place>) -> usize {
         let mut state = self.state.lock();
         state.new.push(Member { watcher, place });
-        let count = state.new.members.len();
+        let count = state.new.members.len() + state.seen;
         if let Some((_, true)) = state.closer {
             let closer = state.closer.take();
             drop(state);
@@ -118,7 +116,7 @@ impl Members {
 
     /// Runs the task of the cell with this id, if the pool has left it to the scope.
     pub(super) fn run_if_orphan(&self, pool: &Arc<Pool>, header: &Header) -> bool {
-        let orphan = self.state.lock().take_orphan(id_of(header));
+        let orphan = self.state.lock().take_orphan(header.id());
         orphan.map(|job| run_orphan(pool, job)).is_some()
     }
 
@@ -127,7 +125,7 @@ impl Members {
         if Spinner::spin_on_this_thread(|| header.is_published()) {
             return;
         }
-        let id = id_of(header);
+        let id = header.id();
         while !header.is_published() && !self.run_if_orphan(pool, header) && !pool.is_inherited() {
             sync::block_until(None, |waker| {
                 let mut state = self.state.lock();
@@ -158,6 +156,7 @@ impl Members {
                 continue;
             }
             let new = mem::take(&mut state.new).members;
+            state.seen = running.members.len() + new.len();
             if new.is_empty() && running.members.is_empty() && ended.members.is_empty() {
                 return state.panic.take();
             }
@@ -179,13 +178,7 @@ impl Members {
                 let is_lost = pool.is_inherited() && member.place.is_some();
                 if !member.watcher.header().is_published() && !is_lost {
                     if !(has_new && helps) {
-                        match pool.begin_wait(member.place) {
-                            Ok(wait) => {
-                                self.await_news(&member.watcher, helps);
-                                pool.end_wait(wait);
-                            }
-                            Err(deadlock) => deadlock.give_up_a_task(pool),
-                        }
+                        self.await_news(pool, &member, helps);
                     }
                     running.members.push(member);
                     break;
@@ -205,10 +198,14 @@ impl Members {
     }
 
     /// Waits until the task is over, or there is something else for the closing thread to do.
-    fn await_news(&self, watcher: &Watcher, helps: bool) {
+    fn await_news(&self, pool: &Arc<Pool>, Member { watcher, place }: &Member, helps: bool) {
         if Spinner::spin_on_this_thread(|| watcher.header().is_published()) {
             return;
         }
+        let _sleep = match pool.sleep_for_part(*place, watcher.header()) {
+            Ok(sleep) => sleep,
+            Err(deadlock) => return deadlock.give_up_a_task(),
+        };
         sync::block_until(None, |waker| {
             let mut state = self.state.lock();
             state.closer = Some((waker.clone(), helps));
@@ -233,7 +230,7 @@ fn run_orphan(pool: &Arc<Pool>, job: Job) {
     };
     // The pool has no stand-in to give, so a deep nest moves to a plain thread if it can.
     if !stack::has_room() {
-        let (ancestry, run) = (role::ancestry(None, role::Tie::scoped_here()), &mut run);
+        let (ancestry, run) = (role::ancestry(None, role::Opener::here()), &mut run);
         let body = move || match ancestry {
             Some(ancestry) => ancestry.run(run),
             None => run(),

@@ -93,7 +93,6 @@ impl Handle {
             scope: PhantomData,
             env: PhantomData,
         };
-        let _visit = pool.visit();
         let guard = AbortOnDrop;
         let result = catch_unwind(AssertUnwindSafe(|| body(&scope)));
         // SAFETY: `body` must work for any `'scope`, so all it has that lives so long is `scope` and
@@ -124,7 +123,7 @@ impl<'scope> Scope<'scope, '_> {
     /// before this returns, and is without the pool's hooks.
     ///
     /// The pool's own tasks can't wait for room, so they queue past the capacity. To keep memory
-    /// bounded, they run the new one in place once the scope has 1,024 to 2,048 unfinished tasks.
+    /// bounded, they run the new one in place once the scope has over 1,024 unfinished tasks.
     ///
     /// # Panics
     ///
@@ -138,10 +137,10 @@ impl<'scope> Scope<'scope, '_> {
         let (pool, members) = (self.handle.pool(), &self.members);
         let request = self.handle.task().request(WhenFull::Wait);
         if let Some(Err(deadlock)) = self.is_shut_out.then(|| pool.check_route(request.route)) {
-            deadlock.raise(pool);
+            deadlock.raise();
         }
         let extras =
-            pool.config.hooks.task.extras(None, None, role::ancestry(Some(pool), members.tie));
+            pool.config.hooks.task.extras(None, None, role::ancestry(Some(pool), members.opener));
         let (sender, receiver, watcher) = cell::watched_channel(0, true);
         // SAFETY: nothing unwinds before the task is a member, and `close` then waits for it to have
         // run. The scope can't be closed sooner, since the caller is its body or one of its tasks.
@@ -285,12 +284,9 @@ impl<T> ScopedJoinHandle<'_, T> {
         let is_over = header.is_published()
             || self.place.is_some_and(|place| self.pool.help(place, false) == Help::Ran);
         if !is_over {
-            let wait = self
-                .pool
-                .begin_wait(self.place)
-                .unwrap_or_else(|deadlock| deadlock.raise(self.pool));
+            let sleep = self.pool.sleep_for_part(self.place, header);
+            let _sleep = sleep.unwrap_or_else(|deadlock| deadlock.raise());
             self.members.join(self.pool, header, |waker| receiver.poll(waker, false));
-            self.pool.end_wait(wait);
         }
         self.receiver.take().and_then(Receiver::take).unwrap_or_else(|| {
             match self.pool.is_inherited() {

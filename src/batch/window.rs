@@ -212,7 +212,7 @@ impl<'a, F, T> Window<'a, F, T> {
     fn work_out_bounds(&mut self) -> (usize, usize) {
         let pool = self.handle.pool();
         if let Err(deadlock) = pool.check_route(self.handle.route.as_ref()) {
-            deadlock.raise(pool);
+            deadlock.raise();
         }
         let limits = pool.limits();
         // Such a pool grows past core only once its queue is full.
@@ -290,8 +290,8 @@ impl<'a, F, T> Window<'a, F, T> {
     {
         let shared = self.stock.pop().unwrap_or_else(|| self.restock());
         let pool = self.handle.pool();
-        let tie = self.shared.scope.as_ref().map_or(role::Tie::Item, |scope| scope.tie);
-        let extras = pool.config.hooks.task.extras(None, None, role::ancestry(Some(pool), tie));
+        let opener = self.shared.scope.as_ref().map(|scope| scope.opener).unwrap_or_default();
+        let extras = pool.config.hooks.task.extras(None, None, role::ancestry(Some(pool), opener));
         let (sender, receiver, watcher) =
             cell::watched_channel(self.taken, self.shared.scope.is_some());
         // SAFETY: if `'a` isn't `'static`, the item is a member of the scope before control returns to
@@ -404,7 +404,6 @@ impl<F, T> Window<'_, F, T> {
     /// Returns once something may have changed. `wants_more` says that the input has more to give.
     #[inline(never)]
     pub(super) fn wait(&mut self, wants_more: bool, feed: Option<&dyn Feed>) {
-        let _visit = self.pool.visit();
         if role::holds_worker(&self.pool) && self.help() {
             return;
         }
@@ -444,9 +443,10 @@ impl<F, T> Window<'_, F, T> {
             return;
         }
         // In any order, the iterator can't end before its oldest item has.
-        let oldest = self.slots.from(0).and_then(|slot| slot.place);
-        let wait =
-            self.pool.begin_wait(oldest).unwrap_or_else(|deadlock| deadlock.raise(&self.pool));
+        let sleep = self.slots.from(0).map(|oldest| {
+            let sleep = self.pool.sleep_for_part(oldest.place, oldest.receiver.header());
+            sleep.unwrap_or_else(|deadlock| deadlock.raise())
+        });
         sync::block_until(None, |waker| {
             if wants_any_end {
                 self.shared.leave_waker(waker);
@@ -456,7 +456,7 @@ impl<F, T> Window<'_, F, T> {
                 || has_input(waker)
                 || self.send_on(Some(waker))
         });
-        self.pool.end_wait(wait);
+        drop(sleep);
         // Or room could be kept for it while nobody calls `next`.
         self.send_on(None);
     }

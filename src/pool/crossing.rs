@@ -1,35 +1,28 @@
 //! Noticing that pools wait for each other.
 //!
 //! If a worker of one pool waits for a second, while a worker of the second waits for the first, each
-//! may hold the thread that the other needs. So a thread says which pool it is about to wait for, and
-//! the one that closes a circle acts as that pool's own: it queues past the capacity, and lends.
+//! may hold the thread that the other needs. So a thread says which pool it is about to wait for. While
+//! a pool is in a circle, other pools' workers act as its own: they queue past the capacity, and lend.
 //! Without a circle nothing changes, so a small pool still limits the calls that a large one makes.
 
 use std::collections::BTreeMap;
 use std::mem;
 
-use super::role::{self, Entered, Role};
-use super::Pool;
+use super::{role, Pool};
 use crate::sync::Arc;
 
 /// The pools that this one's workers are waiting for, by id, each with the number of waits.
 pub(super) type Awaited = BTreeMap<u64, (Arc<Pool>, usize)>;
 
 /// A wait for the pool `to`, in which each of the pools `from` lacks a worker.
-pub(crate) struct Crossing {
+pub(super) struct Crossing {
     from: Vec<Arc<Pool>>,
     to: Arc<Pool>,
     /// The pools of the circles that it closes.
     circle: Vec<Arc<Pool>>,
 }
 
-impl Crossing {
-    pub(super) fn closes_circle(&self) -> bool {
-        !self.circle.is_empty()
-    }
-}
-
-/// While a pool is in a circle, other pools' workers don't wait for room in it.
+/// The newest wait of each circle has counted it in every pool on the way.
 #[derive(Default)]
 pub(super) struct Circles {
     pub(super) count: usize,
@@ -41,9 +34,9 @@ impl Pool {
     /// Says that this thread may wait for this pool's tasks, until the value is dropped.
     #[inline]
     pub(super) fn begin_crossing(self: &Arc<Self>) -> Option<Crossing> {
-        let mut from = role::other_pools_held_up(self);
+        let mut from = role::other_pools_held_up(Some(self));
         from.retain(|pool| !pool.is_inherited());
-        if from.is_empty() {
+        if from.is_empty() || self.is_inherited() {
             return None;
         }
         // Each says so before it looks, so of two that close a circle together at least one sees it.
@@ -53,15 +46,6 @@ impl Pool {
         let circle = self.on_the_way_to(&from);
         circle.iter().for_each(Pool::enter_circle);
         Some(Crossing { circle, from, to: self.clone() })
-    }
-
-    /// For a scope, a map or a timer's handle that is about to wait.
-    /// Like a role, it ends on the thread that it began on.
-    #[inline]
-    pub(crate) fn visit(self: &Arc<Self>) -> Option<(Option<Entered>, Crossing)> {
-        let crossing = self.begin_crossing()?;
-        let as_own = || role::enter(self, Role::Descendant { is_awaited: true });
-        Some((crossing.closes_circle().then(as_own), crossing))
     }
 
     /// The pools on each chain of waits that leads from this one to any of `ends`.
@@ -90,14 +74,14 @@ impl Pool {
     }
 
     /// The wait that closes a circle may be for a task that has started, and is itself waiting for
-    /// room. So those that are have to look again.
+    /// room or for a thread. So those that are get another look.
     fn enter_circle(self: &Arc<Self>) {
         let mut intake = self.lock();
         intake.circles.count += 1;
-        if intake.circles.count == 1 && mem::take(&mut intake.circles.has_waiter) {
+        if mem::take(&mut intake.circles.has_waiter) {
             intake.line.expel_all();
-            self.settle(intake);
         }
+        self.settle(intake);
     }
 }
 

@@ -41,6 +41,7 @@ pub use self::admission::Admission;
 pub(crate) use self::alarms::Alarm;
 pub(crate) use self::ctl::RunState;
 pub use self::ctl::MAX_THREADS;
+pub(crate) use self::deadlock::Wait;
 pub use self::loose::Task;
 pub use self::policy::{CustomPolicy, RejectionPolicy};
 pub(crate) use self::rejected::Refusal;
@@ -165,7 +166,7 @@ struct Intake {
     factory: Factory,
     turns: outlet::Turns,
     stand_ins: stand_in::StandIns,
-    waits: deadlock::Waits,
+    edges: deadlock::Edges,
     awaited: crossing::Awaited,
     circles: crossing::Circles,
     waiters: waiters::Waiters,
@@ -211,7 +212,7 @@ impl Pool {
             factory: factory.unwrap_or_else(spawn::default_factory),
             turns: Default::default(),
             stand_ins: Default::default(),
-            waits: Default::default(),
+            edges: Default::default(),
             awaited: Default::default(),
             circles: Default::default(),
             waiters: Default::default(),

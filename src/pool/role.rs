@@ -18,8 +18,8 @@ pub(crate) enum Role {
     Spawner,
     /// Running a lifecycle hook, or dropping tasks that will never run.
     Hook,
-    /// Running, for another pool, a task that one of this pool's workers is sure to wait for, or may.
-    Descendant { is_awaited: bool },
+    /// Running, for another pool, a task of a scope or a map of one of this pool's workers.
+    Descendant,
 }
 
 impl Role {
@@ -27,9 +27,9 @@ impl Role {
         matches!(self, Self::Worker | Self::Caller)
     }
 
-    /// Whether the pool is sure to lack a worker for as long as this thread waits.
-    pub(super) fn is_held_up(self) -> bool {
-        matches!(self, Self::Worker | Self::Descendant { is_awaited: true })
+    /// Whether the pool lacks a worker for as long as this thread waits.
+    fn is_held_up(self) -> bool {
+        matches!(self, Self::Worker | Self::Descendant)
     }
 }
 
@@ -92,13 +92,19 @@ pub(crate) fn tasks_here(pool: &Pool) -> usize {
 
 /// Whether `pool` is waiting for this thread, so that this thread must not wait for `pool`.
 pub(crate) fn is_inside(pool: &Pool) -> bool {
-    has(pool, |role| !matches!(role, Role::Descendant { .. }))
+    has(pool, |role| role != Role::Descendant)
 }
 
-/// Whether one of `pool`'s workers may be held up for as long as this thread is.
+/// Whether one of `pool`'s workers is held up for as long as this thread is.
 #[inline]
 pub(crate) fn holds_worker(pool: &Pool) -> bool {
-    has(pool, |role| matches!(role, Role::Worker | Role::Descendant { .. }))
+    has(pool, Role::is_held_up)
+}
+
+/// Whether that goes for any pool.
+#[inline]
+pub(crate) fn holds_any_worker() -> bool {
+    with_roles(|roles| roles.iter().any(|(_, role)| role.is_held_up()))
 }
 
 pub(super) fn set_home(pool: &Pool) {
@@ -131,72 +137,51 @@ fn with_sourced<T>(sourced: Option<(u64, Entry)>, code: impl FnOnce() -> T) -> T
     value
 }
 
-/// What a task inherits from a submitter that may wait for it, so that a wait of its own which comes
-/// round in a circle can be seen for what it is.
-struct Ancestry {
-    /// Each with whether one of its workers is sure to wait.
-    pools: Vec<(Arc<Pool>, bool)>,
-    sourced: Option<(u64, Entry)>,
-}
+/// The task from a source that a scope was opened in, with its pool's id. It can't end before the scope.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Opener(Option<(u64, Entry)>);
 
-/// How a task stands to the code that submits it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Tie {
-    /// That may join it.
-    Handle,
-    /// That is working through it, but can drop it.
-    Item,
-    /// It is in a scope. This is the task from a source, if any, that opened it and can't end before it.
-    Scoped(Option<(u64, Entry)>),
-}
-
-impl Tie {
+impl Opener {
     #[inline]
-    pub(crate) fn scoped_here() -> Self {
-        Self::Scoped(SOURCED.try_with(Cell::get).ok().flatten())
+    pub(crate) fn here() -> Self {
+        Self(SOURCED.try_with(Cell::get).ok().flatten())
     }
+}
+
+/// What a task of a scope or a map inherits from the code that it is a part of, so that a wait of its
+/// own which comes round in a circle can be seen for what it is.
+struct Ancestry {
+    pools: Vec<Arc<Pool>>,
+    opener: Opener,
 }
 
 /// For a task that this thread submits to `pool`, or with `None` hands to a plain thread.
 #[inline]
-pub(crate) fn ancestry(pool: Option<&Pool>, tie: Tie) -> Option<Box<dyn Context>> {
-    let sourced = if let Tie::Scoped(sourced) = tie { sourced } else { None };
-    let held_up = |(held, role): &PoolRole| match *role {
-        _ if pool.is_some_and(|pool| pool.id == held.id) => None,
-        Role::Worker => Some(tie != Tie::Handle),
-        Role::Descendant { is_awaited } => Some(is_awaited && tie != Tie::Handle),
-        _ => None,
-    };
-    with_roles(|roles| {
-        if sourced.is_none() && roles.iter().all(|held| held_up(held).is_none()) {
-            return None;
-        }
-        let pools = roles.iter().filter_map(|held| Some((held.0.clone(), held_up(held)?)));
-        let mut pools: Vec<_> = pools.collect();
-        pools.sort_by_key(|(pool, is_awaited)| (pool.id, !is_awaited));
-        pools.dedup_by_key(|(pool, _)| pool.id);
-        Some(Box::new(Ancestry { pools, sourced }) as Box<dyn Context>)
-    })
+pub(crate) fn ancestry(pool: Option<&Pool>, opener: Opener) -> Option<Box<dyn Context>> {
+    let pools = other_pools_held_up(pool);
+    (opener.0.is_some() || !pools.is_empty()).then(|| Box::new(Ancestry { pools, opener }) as _)
 }
 
 impl Context for Ancestry {
     fn run(&self, task: &mut dyn FnMut()) {
-        let roles = self
-            .pools
-            .iter()
-            .map(|(pool, is_awaited)| enter(pool, Role::Descendant { is_awaited: *is_awaited }));
-        let _roles: Vec<_> = roles.collect();
-        with_sourced(self.sourced.filter(|_| SOURCED.with(Cell::get).is_none()), task);
+        let _roles: Vec<_> = self.pools.iter().map(|pool| enter(pool, Role::Descendant)).collect();
+        with_sourced(self.opener.0.filter(|_| SOURCED.with(Cell::get).is_none()), task);
     }
 }
 
-/// The pools other than `pool` that lack a worker for as long as this thread waits.
+/// The pools other than `pool` that lack a worker for as long as this thread waits, each once.
 #[inline]
-pub(super) fn other_pools_held_up(pool: &Pool) -> Vec<Arc<Pool>> {
-    with_roles(|roles| {
-        let others = roles.iter().filter(|(held, role)| held.id != pool.id && role.is_held_up());
-        others.map(|(held, _)| held.clone()).collect()
-    })
+pub(super) fn other_pools_held_up(pool: Option<&Pool>) -> Vec<Arc<Pool>> {
+    let mut pools = Vec::new();
+    let _ = ROLES.try_with(|roles| {
+        for (held, role) in roles.borrow().iter() {
+            let is_other = pool.map_or(true, |pool| pool.id != held.id);
+            if is_other && role.is_held_up() && !pools.iter().any(|seen| Arc::ptr_eq(seen, held)) {
+                pools.push(held.clone());
+            }
+        }
+    });
+    pools
 }
 
 /// Whether the running task has been asked to stop early.

@@ -12,7 +12,7 @@ use std::io;
 use std::ops::Bound;
 
 use super::crossing::Crossing;
-use super::deadlock::Deadlock;
+use super::deadlock::{Deadlock, Wait};
 use super::idle::{Idlers, Seat};
 use super::outlet::Taken;
 use super::role::{self, Role};
@@ -20,6 +20,7 @@ use super::settle::Plan;
 use super::{Entry, Intake, Locked, Place, Pool, Standing, Until};
 use crate::os::stack;
 use crate::sync::{self, Arc};
+use crate::task::cell::Header;
 use crate::task::{current, Cause, Job};
 
 /// The most [stand-ins](crate::Stats::stand_ins) that a pool has at once. A handle that would need
@@ -38,10 +39,8 @@ pub(super) fn too_many() -> Cause {
 /// What a handle has told the pools as it waits. It must be given to [`Pool::end_loan`].
 pub(crate) struct Loan {
     lender: u64,
-    /// Set if the waiter is one of the handle's own pool's.
+    /// Set if the waiter holds up any pool's worker.
     wanted: Option<Place>,
-    /// Other pools, each of which lacks a worker meanwhile.
-    away_from: Vec<Arc<Pool>>,
     _crossing: Option<Crossing>,
 }
 
@@ -49,6 +48,12 @@ impl Loan {
     pub(crate) fn is_of_this_task(&self) -> bool {
         self.lender == current::id()
     }
+}
+
+/// What [`Pool::sleep_for_part`] has told the pools, until it is dropped.
+pub(crate) struct Sleep {
+    _waits: Vec<Wait>,
+    _crossing: Option<Crossing>,
 }
 
 /// What came of [`Pool::help`].
@@ -64,8 +69,8 @@ pub(crate) enum Help {
 #[derive(Default)]
 struct Lender {
     wanted: BTreeSet<Place>,
-    /// It is another pool's task, which holds up a worker only if one is waiting for it.
-    is_unsure: bool,
+    /// It is another pool's worker, and is served only while this pool is in a [circle](super::crossing).
+    is_visitor: bool,
 }
 
 #[derive(Default)]
@@ -75,8 +80,6 @@ pub(super) struct StandIns {
     served: BTreeMap<u64, Lender>,
     /// Served lenders whose stand-in has yet to arrive. Any free one may.
     calls: VecDeque<u64>,
-    /// Workers that are waiting on another pool's handle.
-    away: usize,
     count: usize,
     /// Those that have no lender, whether starting, parked or on their way.
     free: usize,
@@ -132,25 +135,14 @@ impl Pool {
             return Ok(None);
         }
         // Checked and not remembered, since a task that polls a handle may never wait for it.
-        self.end_wait(self.begin_wait(place)?);
+        self.check_wait(place)?;
         let crossing = self.begin_crossing();
-        let closes_circle = crossing.as_ref().is_some_and(Crossing::closes_circle);
-        let lender = if closes_circle { (current::id(), false) } else { self.lender_here() };
-        let wanted = place.filter(|_| closes_circle || role::holds_worker(self));
+        let (lender, wanted) = (self.lender_here(), place.filter(|_| role::holds_any_worker()));
         wanted.into_iter().for_each(|place| self.lend(lender, place));
-        let away_from = role::other_pools_held_up(self);
-        for pool in &away_from {
-            let mut intake = pool.usable().lock();
-            intake.stand_ins.away += 1;
-            pool.usable().settle_if_awaited(intake);
-        }
-        Ok(Some(Box::new(Loan { lender: lender.0, wanted, away_from, _crossing: crossing })))
+        Ok(Some(Box::new(Loan { lender: lender.0, wanted, _crossing: crossing })))
     }
 
-    pub(crate) fn end_loan(&self, Loan { lender, wanted, away_from, .. }: Loan) {
-        for pool in away_from.iter().filter(|pool| !pool.is_inherited()) {
-            pool.lock().stand_ins.away -= 1;
-        }
+    pub(crate) fn end_loan(&self, Loan { lender, wanted, .. }: Loan) {
         let Some(place) = wanted.filter(|_| !self.is_inherited()) else { return };
         let stand_ins = &mut self.lock().stand_ins;
         let record = stand_ins.lender(lender);
@@ -160,20 +152,35 @@ impl Pool {
         }
     }
 
-    /// The calling task, which must [hold a worker](role::holds_worker), as a lender.
+    /// The calling task as a lender, and whether it is a visitor.
     pub(crate) fn lender_here(&self) -> (u64, bool) {
-        (current::id(), !role::has(self, Role::is_held_up))
+        (current::id(), !role::holds_worker(self))
     }
 
     /// Says that the task in `place` is wanted, for as long as it is there.
-    pub(crate) fn lend(self: &Arc<Self>, (lender, is_unsure): (u64, bool), place: Place) {
+    pub(crate) fn lend(self: &Arc<Self>, (lender, is_visitor): (u64, bool), place: Place) {
         let mut intake = self.lock();
         if place.is_counted() && self.prospect(&mut intake, place) != Prospect::Gone {
             let record = intake.stand_ins.lender(lender);
             record.wanted.insert(place);
-            record.is_unsure = is_unsure;
+            record.is_visitor = is_visitor;
             self.settle(intake);
         }
+    }
+
+    /// For a thread that is about to sleep until a task that is part of its own work has ended. It
+    /// has offered its [help](Self::help) already.
+    pub(crate) fn sleep_for_part(
+        self: &Arc<Self>,
+        place: Option<Place>,
+        cell: &Header,
+    ) -> Result<Sleep, Deadlock> {
+        let waits = self.begin_wait(place, cell)?;
+        let crossing = self.begin_crossing();
+        if let Some(place) = place.filter(|_| crossing.is_some() && !role::holds_worker(self)) {
+            self.lend(self.lender_here(), place);
+        }
+        Ok(Sleep { _waits: waits, _crossing: crossing })
     }
 
     /// For a thread that is to wait for a task that is part of its own work. A worker runs it here,
@@ -185,12 +192,7 @@ impl Pool {
             return Help::Left;
         }
         if role::has(self, |role| role == Role::Worker) && stack::has_room() {
-            // The task that this thread is running can't end before the one that it runs inside it.
-            // If that is a deadlock, the caller will hear of it when it comes to sleep.
-            let wait = self.begin_wait(Some(place)).unwrap_or(None);
-            let help = self.run_if_next(place, leave_promised);
-            self.end_wait(wait);
-            if let Some(help) = help {
+            if let Some(help) = self.run_if_next(place, leave_promised) {
                 return help;
             }
         }
@@ -207,6 +209,8 @@ impl Pool {
         let Some(taken) = (!is_left).then(|| self.claim(&mut intake, place)).flatten() else {
             return Some(Help::Left);
         };
+        // The task that this thread is running can't end before the one that it runs inside it.
+        let _wait = self.wait_inside(&mut intake, place, &taken.job);
         self.run_to_the_end(intake, taken, None);
         Some(Help::Ran)
     }
@@ -223,10 +227,7 @@ impl Pool {
         let (lender, id) = (sync::unique_id(), intake.loose.add(job));
         intake.stand_ins.lender(lender).wanted.insert(Place::Loose(id));
         self.settle(intake);
-        // The caller may be another pool's worker, which the task may need in its turn.
-        let loan = self.begin_loan(None).ok().flatten();
         self.wait(Until::Repaid(lender), None);
-        loan.into_iter().for_each(|loan| self.end_loan(*loan));
         let mut intake = self.lock();
         let job = intake.loose.jobs.remove(&id)?;
         Some((intake, job))
@@ -300,7 +301,7 @@ impl Pool {
             let is_stranded = self.first_stranded(intake, &mut lender.wanted).is_some();
             let stand_ins = &mut intake.stand_ins;
             let has_free = stand_ins.free > stand_ins.calls.len();
-            if !is_stranded || lender.is_unsure && stand_ins.away == 0 {
+            if !is_stranded || lender.is_visitor && intake.circles.count == 0 {
                 stand_ins.waiting.extend((!lender.wanted.is_empty()).then_some((id, lender)));
             } else if !has_free && stand_ins.count == MAX_STAND_INS {
                 plan.lost.append(&mut self.give_up(intake, id, lender));

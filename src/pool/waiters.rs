@@ -13,7 +13,7 @@ use std::time::Instant;
 use super::settle::Plan;
 use super::threads::{Thread, ThreadId};
 use super::{Intake, Pool, RunState};
-use crate::sync::{self, contain};
+use crate::sync::{self, contain, Arc};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Until {
@@ -92,25 +92,31 @@ impl Pool {
     }
 
     /// Blocks until the condition has been seen to hold. False if `deadline` came first.
-    pub(crate) fn wait(&self, until: Until, deadline: Option<Instant>) -> bool {
-        let mut wait = Wait { pool: self, until, key: None };
+    pub(crate) fn wait(self: &Arc<Self>, until: Until, deadline: Option<Instant>) -> bool {
+        let waits_for_tasks = matches!(until, Until::Idle | Until::Terminated | Until::Repaid(_));
+        let _crossing = waits_for_tasks.then(|| self.begin_crossing());
+        let mut wait = Waiter { pool: self, until, key: None };
         sync::block_on(deadline, |cx| wait.poll(cx.waker())).is_some()
     }
 
-    pub(crate) async fn wait_async(&self, until: Until) {
-        let mut wait = Wait { pool: self, until, key: None };
-        poll_fn(|cx| wait.poll(cx.waker())).await;
+    pub(crate) async fn wait_async(self: &Arc<Self>, until: Until) {
+        let (mut wait, mut crossing) = (Waiter { pool: self, until, key: None }, None);
+        poll_fn(|cx| {
+            drop(mem::replace(&mut crossing, self.begin_crossing()));
+            wait.poll(cx.waker())
+        })
+        .await;
     }
 }
 
-struct Wait<'p> {
+struct Waiter<'p> {
     pool: &'p Pool,
     until: Until,
     /// Set while it is on the list, or has been woken without knowing yet.
     key: Option<Key>,
 }
 
-impl Wait<'_> {
+impl Waiter<'_> {
     fn poll(&mut self, waker: &Waker) -> Poll<()> {
         // Nothing more can happen to it in this process.
         if self.pool.is_inherited() {
@@ -138,7 +144,7 @@ impl Wait<'_> {
     }
 }
 
-impl Drop for Wait<'_> {
+impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         let waker = self
             .key

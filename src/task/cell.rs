@@ -129,6 +129,11 @@ fn allocate<T>(tag: u64, references: u32) -> NonNull<Header> {
 }
 
 impl Header {
+    /// Differs between any two live cells.
+    pub(crate) fn id(&self) -> usize {
+        self as *const Self as usize
+    }
+
     #[inline]
     pub(crate) fn is_published(&self) -> bool {
         self.has(PUBLISHED)

@@ -73,8 +73,8 @@ pub(super) fn with_cell<T>(header: &Header, code: impl FnOnce() -> T) -> T {
     code()
 }
 
-/// The address of the running task's cell, if it has one.
-pub(crate) fn cell_address() -> Option<usize> {
+/// The [id](Header::id) of the running task's cell, if it has one.
+pub(crate) fn cell_id() -> Option<usize> {
     CELL.try_with(Cell::get).ok().flatten().map(|header| header.as_ptr() as usize)
 }
 

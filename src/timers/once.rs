@@ -115,16 +115,15 @@ impl<T> Scheduled<T> {
     /// # Errors
     ///
     /// If the task panicked, or was cancelled or discarded.
-    pub fn join(mut self) -> Result<T, JoinError> {
+    #[track_caller]
+    pub fn join(self) -> Result<T, JoinError> {
         self.want();
         self.result.join()
     }
 
-    fn want(&mut self) {
-        if !self.is_finished() {
-            // First, so that of two pools that wait for each other's timers, one sees the circle.
-            self.result.lend();
-            self.timer.timer.clone().want();
+    fn want(&self) {
+        if let Some(cell) = self.result.header().filter(|_| !self.is_finished()) {
+            self.timer.timer.clone().want(cell);
         }
     }
 

@@ -13,9 +13,9 @@ use super::schedule::{Key, Schedule};
 use crate::api::Handle;
 use crate::os::prefetch;
 use crate::pool::role::{self, Role};
-use crate::pool::{Place, Pool, Request, Route, Submission, WhenFull};
-use crate::sync::{self, contain, Arc, Mutex};
-use crate::task::cell::Unpublished;
+use crate::pool::{Place, Pool, Request, Route, Submission, Wait, WhenFull};
+use crate::sync::{self, contain, Arc, Mutex, MutexGuard};
+use crate::task::cell::{Header, Unpublished};
 use crate::task::{Ended, Extras, Fate, Job, JoinError, Kind, Runner, Work};
 
 /// A timer, whatever its work.
@@ -25,8 +25,8 @@ pub(super) trait AnyTimer: Send + Sync {
     fn submit(self: Arc<Self>);
     /// True if this call is what keeps the task from running.
     fn cancel(&self, is_shutdown: bool) -> bool;
-    /// Says that the calling thread waits for the task. A worker mustn't wait for room or a thread.
-    fn want(self: Arc<Self>);
+    /// Says that the calling thread waits on the task's cell. A worker mustn't wait for room or a thread.
+    fn want(self: Arc<Self>, cell: &Header);
 }
 
 pub(super) struct Timer<W> {
@@ -42,8 +42,14 @@ pub(super) struct Timer<W> {
 
 struct State {
     stage: Stage,
-    /// The [lender](Pool::lender_here) that waits for it.
-    wanted_by: Option<(u64, bool)>,
+    want: Option<Box<Want>>,
+}
+
+/// A worker's wait for the task.
+struct Want {
+    lender: (u64, bool),
+    cell: usize,
+    link: Option<Wait>,
 }
 
 enum Stage {
@@ -69,9 +75,7 @@ pub(super) fn set<W: Work + 'static>(
     if let Err(error) = schedule.start_thread(pool) {
         return Err((work, Some(error)));
     }
-    // Nobody can join a periodic task.
-    let ancestry = (!is_periodic).then(|| role::ancestry(Some(pool), role::Tie::Handle)).flatten();
-    let stage = Stage::Pending(pool.config.hooks.task.extras(None, None, ancestry).map(Box::new));
+    let stage = Stage::Pending(pool.config.hooks.task.extras(None, None, None).map(Box::new));
     let timer = Arc::new(Timer {
         pool: pool.clone(),
         route: handle.route.clone(),
@@ -79,7 +83,7 @@ pub(super) fn set<W: Work + 'static>(
         location,
         is_periodic,
         work: Mutex::new(Some(work)),
-        state: Mutex::new(State { stage, wanted_by: None }),
+        state: Mutex::new(State { stage, want: None }),
     });
     if schedule.add(pool, timer.key, timer.clone()) {
         return Ok(timer);
@@ -144,6 +148,19 @@ impl<W: Work + 'static> Timer<W> {
         }
     }
 
+    /// Unlocks, and tells the pool if the task has a place and a worker that waits for it.
+    #[inline]
+    fn pass_on_want(&self, state: MutexGuard<'_, State>) {
+        let (&Stage::Accepted(place), Some(want)) = (&state.stage, &state.want) else { return };
+        let (lender, cell) = (want.lender, want.cell);
+        drop(state);
+        self.pool.lend(lender, place);
+        let mut link = self.pool.link(cell, place);
+        if let Some(want) = &mut self.state.lock().want {
+            mem::swap(&mut want.link, &mut link);
+        };
+    }
+
     /// Takes a timer whose work has gone out of wherever it was.
     fn tidy(&self, stage: Stage) {
         match stage {
@@ -177,12 +194,11 @@ impl<W: Work + 'static> AnyTimer for Timer<W> {
             return;
         }
         let stage = mem::replace(&mut state.stage, Stage::Submitting { is_woken: false });
-        let is_wanted = state.wanted_by.is_some();
+        let is_wanted = state.want.is_some();
         drop(state);
 
         let next = self.advance(stage, is_wanted);
         let is_waiting = next.is_open();
-        let place = if let Stage::Accepted(place) = next { Some(place) } else { None };
         let mut state = self.state.lock();
         let Stage::Submitting { is_woken } = state.stage else {
             drop(state);
@@ -190,13 +206,8 @@ impl<W: Work + 'static> AnyTimer for Timer<W> {
             return self.schedule().close_one(&self.pool);
         };
         state.stage = next;
-        let wanted_by = state.wanted_by;
-        drop(state);
+        self.pass_on_want(state);
         if !is_waiting {
-            wanted_by
-                .zip(place)
-                .into_iter()
-                .for_each(|(lender, place)| self.pool.lend(lender, place));
             self.schedule().close_one(&self.pool);
         } else if is_woken {
             self.wake();
@@ -243,29 +254,25 @@ impl<W: Work + 'static> AnyTimer for Timer<W> {
         true
     }
 
-    fn want(self: Arc<Self>) {
-        if self.pool.is_inherited() {
-            return;
-        }
-        let _visit = self.pool.visit();
-        if !role::holds_worker(&self.pool) {
+    fn want(self: Arc<Self>, cell: &Header) {
+        if self.pool.is_inherited() || !role::holds_any_worker() {
             return;
         }
         if let Err(deadlock) = self.pool.check_route(self.route.as_ref()) {
-            deadlock.raise(&self.pool);
+            deadlock.raise();
         }
         let lender = self.pool.lender_here();
         let mut state = self.state.lock();
-        match (state.wanted_by.replace(lender) == Some(lender), &state.stage) {
-            (true, _) | (_, Stage::Pending(_) | Stage::Over) => {}
-            (_, &Stage::Accepted(place)) => {
-                drop(state);
-                self.pool.lend(lender, place);
-            }
-            (_, Stage::Submitting { .. } | Stage::WaitingForRoom(_)) => {
-                drop(state);
-                self.wake();
-            }
+        match &mut state.want {
+            Some(want) if want.lender == lender => return,
+            Some(want) => want.lender = lender,
+            None => state.want = Some(Box::new(Want { lender, cell: cell.id(), link: None })),
+        }
+        if let Stage::Submitting { .. } | Stage::WaitingForRoom(_) = state.stage {
+            drop(state);
+            self.wake();
+        } else {
+            self.pass_on_want(state);
         }
     }
 }

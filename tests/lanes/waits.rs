@@ -99,6 +99,57 @@ fn a_wait_in_a_plain_scope_back_to_ones_own_lane_panics() {
     });
 }
 
+/// A task of a serial lane does `wait` with that lane, its pool and another pool.
+fn assert_ends_with_the_reason(wait: fn(Handle, &Handle, &Handle)) {
+    both_orders(move |order| {
+        for threads in [1, 4] {
+            let (pool, other) = (pool_of(order, threads), pool_of(order, threads));
+            let (plain, other) = (pool.handle().clone(), other.handle().clone());
+            let outer = inside(&serial(&pool), move |lane| wait(lane.clone(), &plain, &other));
+            assert_says_why(outer.join().unwrap_err());
+        }
+    });
+}
+
+#[test]
+fn a_wait_through_a_plain_map_back_to_ones_own_lane_panics() {
+    assert_ends_with_the_reason(|lane, plain, _| {
+        plain.map(0..3, move |_| join_one(&lane)).for_each(Result::unwrap);
+    });
+}
+
+#[test]
+fn a_wait_through_a_plain_tasks_scope_back_to_ones_own_lane_panics() {
+    assert_ends_with_the_reason(|lane, plain, _| {
+        let scoped = move |plain: &Handle| plain.scope(|s| s.spawn(|| join_one(&lane)).join());
+        inside(plain, scoped).join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn a_wait_through_another_pool_back_to_ones_own_lane_panics() {
+    assert_ends_with_the_reason(|lane, _, other| {
+        inside(other, move |_| join_one(&lane)).join().unwrap();
+    });
+}
+
+#[test]
+fn when_every_running_task_joins_a_timer_of_its_lane_one_is_told_why() {
+    both_orders(|order| {
+        let pool = pool_of(order, 4);
+        let (lane, all) = (pool.lane(at_most(2)).unwrap(), Arc::new(Barrier::new(2)));
+        let parents = [all.clone(), all].map(|all| {
+            inside(&lane, move |lane| {
+                all.wait();
+                lane.schedule(MOMENT, || ()).unwrap().join().unwrap();
+            })
+        });
+        let errors = join_all(parents).into_iter().filter_map(Result::err);
+        let [error] = Vec::from_iter(errors).try_into().unwrap();
+        assert_says_why(error);
+    });
+}
+
 #[test]
 fn when_every_running_task_waits_for_its_lane_one_panics_and_the_rest_finish() {
     both_orders(|order| {

@@ -1,8 +1,9 @@
 //! Pools whose workers wait for each other.
 
-use std::sync::{Arc, Barrier};
+use std::sync::{mpsc, Arc, Barrier};
+use std::time::Duration;
 
-use eager_pool::{Handle, RejectionPolicy};
+use eager_pool::{Handle, JoinHandle, RejectionPolicy};
 
 use crate::support::*;
 
@@ -45,6 +46,51 @@ fn workers_may_map_on_each_others_pools() {
 #[test]
 fn workers_may_join_tasks_of_each_others_pools() {
     in_a_ring(8, |pool| pool.submit(|| 6).unwrap().join().unwrap());
+}
+
+/// The only worker of one pool is in a task that came from outside, and does `wait` on another pool.
+/// Only then does the only worker of that one do `close` on the first, or on its task.
+fn closed_last(capacity: usize, wait: fn(&Handle), close: fn(&Handle, JoinHandle<()>)) {
+    both_orders(move |order| {
+        let [first, second] = [(); 2].map(|()| single(order, capacity, RejectionPolicy::Block));
+        let (give, given) = mpsc::channel();
+        let (to_first, to_second) = (first.clone(), second.clone());
+        let closer = second.submit(move || close(&to_first, given.recv().unwrap())).unwrap();
+        let waiter = first.submit(move || wait(&to_second)).unwrap();
+        eventually("the first waits", || {
+            let stats = second.stats();
+            stats.queued + stats.waiting_submitters > 0
+        });
+        pause();
+        assert_eq!(second.stats().stand_ins, 0);
+        give.send(waiter).unwrap();
+        closer.join().unwrap();
+    });
+}
+
+const WAITS: [fn(&Handle); 6] = [
+    |pool| pool.submit(|| ()).unwrap().join().unwrap(),
+    |pool| block_on(pool.submit(|| ()).unwrap()).unwrap(),
+    |pool| pool.scope(|s| (0..3).for_each(|_| _ = s.spawn(|| ()))),
+    |pool| pool.scope(|s| s.spawn(|| ()).join().unwrap()),
+    |pool| assert_eq!(pool.map(0..3, |n| n).unordered().flatten().count(), 3),
+    |pool| pool.schedule(Duration::ZERO, || ()).unwrap().join().unwrap(),
+];
+
+#[test]
+fn a_circle_may_be_closed_by_a_wait_for_a_task_that_is_already_waiting() {
+    for (wait, capacity) in WAITS.into_iter().flat_map(|wait| [(wait, 0), (wait, 8)]) {
+        closed_last(capacity, wait, |_, task| task.join().unwrap());
+    }
+}
+
+#[test]
+fn a_circle_may_be_closed_by_a_wait_for_a_whole_pool() {
+    closed_last(8, WAITS[0], |pool, _| pool.wait_idle());
+    closed_last(8, WAITS[2], |pool, _| {
+        pool.shutdown();
+        pool.wait_terminated();
+    });
 }
 
 #[test]

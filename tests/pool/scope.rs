@@ -224,8 +224,7 @@ fn a_worker_that_spawns_without_end_keeps_the_queue_short() {
             s.spawn(|| {
                 for _ in 0..5_000 {
                     s.spawn(|| ran.fetch_add(1, Relaxed));
-                    // The scope's own thread may take over a full list as it begins to wait.
-                    assert!(pool.stats().queued <= 2 * 1_024);
+                    assert!(pool.stats().queued <= 1_024);
                 }
             });
         });

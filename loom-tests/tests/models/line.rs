@@ -11,6 +11,8 @@ use crate::scene::{beside, blocking, held};
 
 /// How long a waiter may be overtaken.
 const SENIOR: Duration = Duration::from_millis(2);
+/// How long a thread waits for half of a long queue to empty.
+const NAP: Duration = Duration::from_millis(1);
 /// How long a future that has been woken may keep its room.
 const PATIENCE: Duration = Duration::from_millis(10);
 
@@ -153,6 +155,43 @@ fn a_senior_waiter_gets_in_even_if_one_of_the_pools_own_tasks_takes_its_room() {
         advance(SENIOR);
         race(|| gate.open());
         assert_eq!((started.get(), got_in.get(), pool.stats().queued), (1, 1, 2));
+        stuck.open();
+    });
+}
+
+#[test]
+fn a_senior_waiter_that_gets_no_cpu_is_passed_by_no_more_tasks_than_the_pool_holds() {
+    check(Preemptions(2), &["first", "passed once", "lapped"], || {
+        let ((pool, gate), order, turn) = (blocking(1), Tally::new(), Tally::new());
+        pool.execute(|| ()).unwrap();
+        let (newcomers, passed) = (order.clone(), turn.clone());
+        waiter(&pool, move || (0..newcomers.get()).for_each(|_| _ = passed.raise()));
+        advance(SENIOR);
+        race(|| {
+            gate.open();
+            for _ in 0..3 {
+                let Ok(newcomer) = pool.try_submit(order.task()) else { break };
+                newcomer.join().unwrap();
+            }
+        });
+        saw(["first", "passed once", "lapped"][turn.get()]);
+    });
+}
+
+#[test]
+fn a_thread_that_ends_its_nap_with_no_permit_passes_the_other_room_on() {
+    check(Preemptions(3), &[], || {
+        let ((pool, gate), stuck, wakes) = (blocking(16), Gate::new(), Tally::new());
+        pool.execute(|| ()).unwrap();
+        (0..15).for_each(|_| pool.execute(stuck.task()).unwrap());
+        let got_in = waiter(&pool, || ());
+        let mut future = Box::pin(pool.submit_async(|| ()));
+        assert!(poll(&mut future, &wakes).is_pending());
+        race(|| {
+            gate.open();
+            advance(NAP);
+        });
+        assert_eq!((got_in.get(), wakes.get()), (1, 1));
         stuck.open();
     });
 }

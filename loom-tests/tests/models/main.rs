@@ -4,6 +4,7 @@ mod admission;
 mod batch;
 mod budget;
 mod clock;
+mod crossing;
 mod ctl;
 mod drain_timers;
 mod expiry;
