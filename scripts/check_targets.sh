@@ -106,6 +106,8 @@ check_part() {
     # The budget's simulations are arithmetic on one thread, and take many minutes under these two.
     local skipped=()
     [[ "$1" != tsan && "$1" != aarch64 ]] || skipped=(--skip budget::tests)
+    # qemu aborts when a process that had threads forks, and the child starts one.
+    [[ "$1" != aarch64 ]] || skipped+=(--skip a_task_may_fork --skip forked_during_a_flood --skip made_afresh)
     case "$1" in
     clippy)
         cargo clippy --locked --all-features --all-targets --keep-going --quiet \

@@ -4,17 +4,19 @@
 //! time to its rate. So once the last reference has gone it has neither, and the key can safely get a
 //! new lane, even before the old one has been taken out of the table.
 
-use std::any::Any;
-use std::collections::HashMap;
+use std::collections::hash_map::RandomState;
 use std::fmt;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
+use std::ptr;
 use std::sync::Weak;
+
+use hashbrown::hash_table::{Entry, HashTable};
 
 use super::lane::Record;
 use super::{Lane, LaneLimits};
 use crate::api::{ConfigError, Handle};
-use crate::pool::{Pool, Route};
-use crate::sync::{Arc, Mutex};
+use crate::pool::Pool;
+use crate::sync::{Arc, CachePadded, Mutex, MutexGuard};
 
 /// A [`Lane`] for each key, all with the same limits at first. Clones share them.
 ///
@@ -41,55 +43,68 @@ pub struct Lanes<K>(Arc<Table<K>>);
 struct Table<K> {
     pool: Arc<Pool>,
     limits: LaneLimits,
-    /// No other lock is held with it. Keys are hashed, compared and cloned under it, but not dropped.
-    lanes: Mutex<HashMap<K, Known>>,
+    hasher: RandomState,
+    /// No other lock is held with it. Keys are compared under it, and nothing else is done with them.
+    lanes: CachePadded<Mutex<HashTable<Known<K>>>>,
 }
 
-struct Known {
-    route: Weak<dyn Any + Send + Sync>,
-    /// Set if the lane has limits of its own.
-    kept: Option<Route>,
-}
-
-/// Takes its key out of the table when it is dropped.
-pub(super) trait KeyGuard: Send + Sync {
-    /// Has the table keep the key's lane.
-    fn keep(&self, route: Route);
-}
-
-struct Guard<K: Hash + Eq> {
-    table: Weak<Table<K>>,
+struct Known<K> {
+    hash: u64,
     key: K,
+    record: Weak<Record>,
+    /// Set if the lane has limits of its own.
+    kept: Option<Arc<Record>>,
 }
 
-impl<K: Hash + Eq> Guard<K> {
-    /// After a fork its lock may be held for ever.
-    fn table(&self) -> Option<Arc<Table<K>>> {
-        self.table.upgrade().filter(|table| !table.pool.is_inherited())
+/// A table, whatever its keys.
+trait AnyTable: Send + Sync {
+    fn keep(&self, hash: u64, record: &Record);
+    fn forget(&self, hash: u64);
+}
+
+/// A record's place in its table, which it leaves when this is dropped.
+pub(super) struct Listing {
+    table: Weak<dyn AnyTable>,
+    hash: u64,
+}
+
+impl Listing {
+    /// Has the table keep `record`, which is this one's.
+    pub(super) fn keep(&self, record: &Record) {
+        self.table.upgrade().into_iter().for_each(|table| table.keep(self.hash, record));
     }
 }
 
-impl<K: Hash + Eq + Send + Sync> KeyGuard for Guard<K> {
-    fn keep(&self, route: Route) {
-        let Some(table) = self.table() else { return };
-        if let Some(known) = table.lanes.lock().get_mut(&self.key) {
-            known.kept = Some(route);
-        };
-    }
-}
-
-impl<K: Hash + Eq> Drop for Guard<K> {
+impl Drop for Listing {
     fn drop(&mut self) {
-        let Some(table) = self.table() else { return };
-        let mut lanes = table.lanes.lock();
-        let mut entry = lanes.remove_entry(&self.key);
-        // The key may have a new lane already.
-        if entry.as_ref().is_some_and(|(_, known)| known.route.strong_count() > 0) {
-            lanes.extend(entry.take());
+        self.table.upgrade().into_iter().for_each(|table| table.forget(self.hash));
+    }
+}
+
+impl<K> Table<K> {
+    /// After a fork the lock may be held for ever.
+    #[inline]
+    fn lock(&self) -> Option<MutexGuard<'_, HashTable<Known<K>>>> {
+        (!self.pool.is_inherited()).then(|| self.lanes.lock())
+    }
+}
+
+impl<K: Send + Sync> AnyTable for Table<K> {
+    fn keep(&self, hash: u64, record: &Record) {
+        let Some(mut lanes) = self.lock() else { return };
+        if let Some(known) = lanes.find_mut(hash, |known| ptr::eq(known.record.as_ptr(), record)) {
+            known.kept = known.record.upgrade();
         }
+    }
+
+    fn forget(&self, hash: u64) {
+        let Some(mut lanes) = self.lock() else { return };
+        // The key may have a new lane already.
+        let is_gone = |known: &Known<K>| known.hash == hash && known.record.strong_count() == 0;
+        let _dropped_after_the_lock = lanes.find_entry(hash, is_gone).ok().map(|at| at.remove().0);
         if lanes.capacity() > 1_024.max(8 * lanes.len()) {
             let room = 2 * lanes.len();
-            lanes.shrink_to(room);
+            lanes.shrink_to(room, |known| known.hash);
         }
         drop(lanes);
     }
@@ -107,32 +122,36 @@ impl Handle {
         K: Hash + Eq + Clone + Send + Sync + 'static,
     {
         let pool = self.prepare_for_lanes(limits)?;
-        Ok(Lanes(Arc::new(Table { pool, limits, lanes: Mutex::new(HashMap::new()) })))
+        let (hasher, lanes) = Default::default();
+        Ok(Lanes(Arc::new(Table { pool, limits, hasher, lanes })))
     }
 }
 
 impl<K: Hash + Eq + Clone + Send + Sync + 'static> Lanes<K> {
     /// The lane for `key`.
+    #[inline]
     pub fn lane(&self, key: K) -> Lane {
-        let Table { pool, limits, lanes } = &*self.0;
-        let lane = |route| Lane(Handle::new(pool.clone(), Some(route)));
-        if pool.is_inherited() {
-            return lane(Record::route(*limits, None));
+        Lane(Handle::new(self.0.pool.clone(), Some(self.record(key))))
+    }
+
+    #[inline]
+    fn record(&self, key: K) -> Arc<Record> {
+        let (hash, limits) = (self.0.hasher.hash_one(&key), self.0.limits);
+        let Some(mut lanes) = self.0.lock() else { return Record::new(limits, None) };
+        let new =
+            || Record::new(limits, Some(Listing { table: Arc::downgrade(&self.0) as _, hash }));
+        match lanes.entry(hash, |known| known.key == key, |known| known.hash) {
+            Entry::Occupied(mut known) => known.get().record.upgrade().unwrap_or_else(|| {
+                let record = new();
+                known.get_mut().record = Arc::downgrade(&record);
+                record
+            }),
+            Entry::Vacant(place) => {
+                let record = new();
+                place.insert(Known { hash, key, record: Arc::downgrade(&record), kept: None });
+                record
+            }
         }
-        let mut lanes = lanes.lock();
-        let known = lanes.get_mut(&key);
-        if let Some(route) = known.as_ref().and_then(|known| known.route.upgrade()) {
-            return lane(route);
-        }
-        let stored = known.is_none().then(|| key.clone());
-        let guard = Guard { table: Arc::downgrade(&self.0), key };
-        let route = Record::route(*limits, Some(Box::new(guard)));
-        let new = Known { route: Arc::downgrade(&route), kept: None };
-        match known {
-            Some(known) => *known = new,
-            None => lanes.extend(stored.zip(Some(new))),
-        }
-        lane(route)
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Deref;
 // Used only under the pool's lock, so Relaxed will do and the models needn't see them.
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use super::keys::KeyGuard;
+use super::keys::Listing;
 use super::scheduler::Scheduler;
 use super::LaneLimits;
 use crate::api::{ConfigError, Handle, Problem};
@@ -44,12 +44,17 @@ pub(super) struct Record {
     pub(super) used: AtomicU64,
     /// Locked only under the pool's lock.
     pub(super) limits: Mutex<LaneLimits>,
-    key: Option<Box<dyn KeyGuard>>,
+    listing: Option<Listing>,
 }
 
 impl Record {
-    pub(super) fn route(limits: LaneLimits, key: Option<Box<dyn KeyGuard>>) -> Route {
-        Arc::new(Self { slot: usize::MAX.into(), used: 0.into(), limits: Mutex::new(limits), key })
+    pub(super) fn new(limits: LaneLimits, listing: Option<Listing>) -> Arc<Self> {
+        Arc::new(Self {
+            slot: usize::MAX.into(),
+            used: 0.into(),
+            limits: Mutex::new(limits),
+            listing,
+        })
     }
 
     #[inline]
@@ -68,7 +73,7 @@ impl Handle {
     /// or if a rate limit's timer thread can't be started.
     pub fn lane(&self, limits: LaneLimits) -> Result<Lane, ConfigError> {
         let pool = self.prepare_for_lanes(limits)?;
-        Ok(Lane(Self::new(pool, Some(Record::route(limits, None)))))
+        Ok(Lane(Self::new(pool, Some(Record::new(limits, None)))))
     }
 
     pub(super) fn prepare_for_lanes(&self, limits: LaneLimits) -> Result<Arc<Pool>, ConfigError> {
@@ -96,9 +101,8 @@ impl Lane {
     /// As for [`Handle::lane`]. Then nothing changes.
     pub fn set_limits(&self, limits: LaneLimits) -> Result<(), ConfigError> {
         limits.prepare(self.pool())?;
-        if let Some(key) = &Record::of(self.route()).key {
-            key.keep(self.route().clone());
-        }
+        let record = Record::of(self.route());
+        record.listing.iter().for_each(|listing| listing.keep(record));
         self.pool().with_source(|lanes: &mut Scheduler, _| lanes.set_limits(self.route(), limits));
         if limits.max_running.is_some() && !self.pool().is_inherited() {
             self.pool().end_deadlocks();

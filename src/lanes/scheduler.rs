@@ -16,12 +16,15 @@ use super::rate::Rate;
 use super::shares::{Contenders, Share};
 use super::waiting::Waiting;
 use super::LaneLimits;
-use crate::pool::{Backlog, Entry, Room, Route, Run, Source, Standing};
+use crate::os::prefetch;
+use crate::pool::{Backlog, Entry, Jobs, Room, Route, Run, Source, Standing, STREAK_TIME};
 use crate::sync::{self, Arc};
 use crate::task::Job;
 
 /// Empty queues kept for the next lanes.
 const SPARES: usize = 64;
+/// More ready tasks than a newcomer could hope to get ahead of.
+const CROWD: usize = 64;
 
 pub(super) struct Scheduler {
     lanes: Slab<Active>,
@@ -44,12 +47,16 @@ pub(super) struct Scheduler {
 struct Active {
     route: Route,
     waiting: Waiting,
+    /// Tasks that wait ahead of those, in a worker's streak.
+    handed_out: usize,
     ready: usize,
     max_running: usize,
     capacity: Option<usize>,
     share: Share,
     /// Whether it counts among the contenders' weights.
     is_busy: bool,
+    /// Whether its last run was short enough to be worth a streak.
+    is_brisk: bool,
     rate: Option<Rate>,
     alarm: Option<u64>,
 }
@@ -139,16 +146,26 @@ impl Scheduler {
         let slot = self.lanes.insert(Active {
             route: route.clone(),
             waiting: self.spares.pop().unwrap_or_default(),
+            handed_out: 0,
             ready: 0,
             max_running: limits.max_running.unwrap_or(usize::MAX),
             capacity: limits.queue_capacity,
             share: Share::new(limits.weight, f64::from_bits(record.used.load(Relaxed))),
             is_busy: false,
+            is_brisk: false,
             rate: Rate::new(&limits, self.now as f64),
             alarm: None,
         });
         record.slot.store(slot, Relaxed);
         slot
+    }
+
+    #[inline]
+    fn add(&mut self, slot: usize, job: Job) -> Entry {
+        self.serial += 1;
+        self.waiting += 1;
+        self.lanes[slot].waiting.push(self.serial, job);
+        Entry { route: slot, serial: self.serial }
     }
 
     /// Works out everything that follows from a lane's tasks and limits.
@@ -170,6 +187,18 @@ impl Scheduler {
         }
         if !lane.is_busy && alarm.is_none() {
             self.deactivate(slot);
+        }
+    }
+
+    /// Asks for the cache lines of lanes that will soon be picked, and then for what they point to.
+    #[inline]
+    fn prefetch(&self) {
+        if let Some(lane) = self.contenders.upcoming(6).and_then(|slot| self.lanes.get(slot)) {
+            prefetch::all_for_write(lane);
+        }
+        if let Some(lane) = self.contenders.upcoming(3).and_then(|slot| self.lanes.get(slot)) {
+            lane.waiting.prefetch();
+            prefetch::all_for_write(Arc::as_ptr(&lane.route).cast::<Record>());
         }
     }
 
@@ -214,11 +243,11 @@ impl Scheduler {
 impl Source for Scheduler {
     #[inline]
     fn backlog(&self) -> Backlog {
-        let due = self
-            .alarms
-            .first()
-            .and_then(|first| self.epoch.checked_add(Duration::from_nanos(first.0)));
-        Backlog { ready: self.ready, held: self.waiting - self.ready, due }
+        Backlog { ready: self.ready, held: self.waiting - self.ready }
+    }
+
+    fn due(&self) -> Option<Instant> {
+        self.epoch.checked_add(Duration::from_nanos(self.alarms.first()?.0))
     }
 
     fn refresh(&mut self, now: Instant) {
@@ -243,7 +272,7 @@ impl Source for Scheduler {
     fn room_for(&self, route: &Route, room: Room) -> usize {
         let (may_start, queued, capacity) = match self.get(route) {
             Some(lane) => {
-                let waiting = lane.waiting.len();
+                let waiting = lane.waiting.len() + lane.handed_out;
                 let may_start = lane.allowance(|| self.clock()).saturating_sub(waiting);
                 (may_start, waiting - lane.promised(room), lane.capacity)
             }
@@ -264,7 +293,13 @@ impl Source for Scheduler {
     fn push(&mut self, route: &Route, job: Job) -> Entry {
         let slot = self.slot_of(route).unwrap_or_else(|| self.activate(route));
         let lane = &self.lanes[slot];
-        if lane.rate.is_some() || !lane.is_busy && self.contenders.any_running() {
+        if lane.rate.is_none() && lane.share.running >= lane.max_running {
+            // It is held back, and nothing else about the lane changes.
+            return self.add(slot, job);
+        }
+        // Behind a crowd, the last reading of the clock puts a newcomer in much the same place.
+        let needs_time = !lane.is_busy && self.contenders.any_running() && self.ready < CROWD;
+        if lane.rate.is_some() || needs_time {
             self.now = self.clock();
         }
         if !self.lanes[slot].is_busy {
@@ -277,11 +312,9 @@ impl Source for Scheduler {
         if let Some(rate) = lane.rate.as_mut().filter(|_| lane.waiting.len() == 0) {
             rate.resume(self.now as f64);
         }
-        self.serial += 1;
-        self.waiting += 1;
-        lane.waiting.push(self.serial, job);
+        let entry = self.add(slot, job);
         self.update(slot);
-        Entry { route: slot, serial: self.serial }
+        entry
     }
 
     fn take(&mut self, on: Option<Entry>, now: Instant) -> Option<(Job, Run)> {
@@ -292,11 +325,12 @@ impl Source for Scheduler {
                 let (slot, usage) =
                     self.contenders.least(self.now, |slot| &self.lanes[slot].share)?;
                 self.contenders.note_pick(usage);
+                self.prefetch();
                 slot
             }
         };
         let lane = self.lanes.get_mut(slot).filter(|lane| lane.ready > 0)?;
-        let (serial, job) = lane.waiting.pop()?;
+        let (serial, job) = lane.waiting.pop_if(|_| true)?;
         self.waiting -= 1;
         self.contenders.start(&mut lane.share, self.now);
         if let Some(rate) = &mut lane.rate {
@@ -308,8 +342,28 @@ impl Source for Scheduler {
 
     fn finish(&mut self, run: Run, now: Instant) {
         self.advance_to(now);
-        self.contenders.finish(&mut self.lanes[run.entry.route].share, run.started, self.now);
+        let lane = &mut self.lanes[run.entry.route];
+        lane.is_brisk = self.now - run.started < 4 * STREAK_TIME.as_nanos() as u64;
+        self.contenders.finish(&mut lane.share, run.started, self.now);
         self.update(run.entry.route);
+    }
+
+    fn hand_out(&mut self, run: Run, most: usize, test: fn(&Job) -> bool, out: &mut Jobs) {
+        let lane = &mut self.lanes[run.entry.route];
+        if lane.is_brisk && lane.max_running == 1 && lane.rate.is_none() {
+            out.extend(std::iter::from_fn(|| lane.waiting.pop_if(test)).take(most));
+            lane.handed_out = out.len();
+        }
+    }
+
+    fn hand_back(&mut self, route: usize, started: usize, rest: Option<&mut Jobs>) {
+        let lane = &mut self.lanes[route];
+        self.waiting -= started;
+        lane.handed_out -= started;
+        for (serial, job) in rest.into_iter().flat_map(|rest| rest.drain(..).rev()) {
+            lane.handed_out -= 1;
+            lane.waiting.put_back(serial, job);
+        }
     }
 
     fn standing(&self, entry: Entry) -> Standing {
@@ -367,8 +421,10 @@ impl Source for Scheduler {
 
     #[inline]
     fn release_routes(&mut self, out: &mut Vec<Route>) {
-        out.append(&mut self.released);
-        self.released.shrink_to(1_024);
+        if !self.released.is_empty() {
+            out.append(&mut self.released);
+            self.released.shrink_to(1_024);
+        }
     }
 
     fn as_any(&mut self) -> &mut dyn Any {

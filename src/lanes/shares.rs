@@ -1,7 +1,7 @@
 //! Which lane is next: of those that have a task ready, the one that has had the least thread time
 //! for its weight. That is its *usage*, in nanoseconds.
 
-use std::collections::BTreeMap;
+use crate::queue::Sorted;
 
 /// One lane's thread time.
 pub(super) struct Share {
@@ -33,6 +33,9 @@ impl Share {
 
     #[inline]
     fn usage(&self, now: u64) -> f64 {
+        if self.running == 0 {
+            return self.used;
+        }
         let running = (self.running as u64).wrapping_mul(now).wrapping_sub(self.starts);
         self.used + running as f64 / self.weight
     }
@@ -46,7 +49,7 @@ impl Share {
 /// The lanes that have a task ready, by their slots.
 #[derive(Default)]
 pub(super) struct Contenders {
-    still: BTreeMap<Key, usize>,
+    still: Sorted<Key, usize>,
     /// No more than there are threads, and so searched one by one.
     rising: Vec<usize>,
     serial: u64,
@@ -72,7 +75,7 @@ impl Contenders {
     #[inline]
     fn count_to(&mut self, now: u64) {
         let time = now - std::mem::replace(&mut self.counted_to, now);
-        if self.running > 0 {
+        if self.running > 0 && time > 0 {
             self.fair += self.running as f64 * time as f64 / self.weights;
         }
     }
@@ -92,12 +95,18 @@ impl Contenders {
         now: u64,
         share: impl Fn(usize) -> &'a Share,
     ) -> Option<(usize, f64)> {
-        let still = self.still.first_key_value().map(|(key, &slot)| (slot, f64::from_bits(key.0)));
+        let still = self.still.first().map(|(key, &slot)| (slot, f64::from_bits(key.0)));
         let rising = self.rising.iter().map(|&slot| (slot, share(slot).usage(now)));
         still
             .into_iter()
             .chain(rising)
             .reduce(|best, other| if other.1 < best.1 { other } else { best })
+    }
+
+    /// The slot of a lane that is likely to be next after `ahead` others.
+    #[inline]
+    pub(super) fn upcoming(&self, ahead: usize) -> Option<usize> {
+        self.still.upcoming(ahead).copied()
     }
 
     #[inline]
@@ -146,7 +155,7 @@ impl Contenders {
             Rank::Out => return,
             Rank::Still(_) if is_ready && share.running == 0 => return,
             Rank::Rising if is_ready && share.running > 0 => return,
-            Rank::Still(key) => _ = self.still.remove(&key),
+            Rank::Still(key) => _ = self.still.remove(key),
             Rank::Rising => self.rising.retain(|&other| other != slot),
         }
         share.rank = if !is_ready {

@@ -92,7 +92,7 @@ impl Simulation {
 }
 
 fn weighing(weight: u32) -> Route {
-    Record::route(LaneLimits::new().weight(weight), None)
+    Record::new(LaneLimits::new().weight(weight), None)
 }
 
 #[track_caller]

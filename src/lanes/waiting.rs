@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use crate::os::prefetch;
 use crate::task::{Job, Kind};
 
 /// A task that is taken from the middle leaves a gap, until there are more gaps than tasks.
@@ -32,11 +33,23 @@ impl Waiting {
     }
 
     #[inline]
-    pub(super) fn pop(&mut self) -> Option<(u64, Job)> {
+    pub(super) fn pop_if(&mut self, test: impl FnOnce(&Job) -> bool) -> Option<(u64, Job)> {
+        self.slots.front()?.1.as_ref().filter(|job| test(job))?;
         let (serial, job) = self.slots.pop_front()?;
         self.len -= 1;
         self.close_gaps();
         Some((serial, job?))
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        self.slots.front().into_iter().for_each(|first| prefetch::all_for_write(first));
+    }
+
+    /// Undoes a pop.
+    pub(super) fn put_back(&mut self, serial: u64, job: Job) {
+        self.slots.push_front((serial, Some(job)));
+        self.len += 1;
     }
 
     #[inline]

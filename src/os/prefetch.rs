@@ -32,3 +32,10 @@ pub(crate) fn for_read<T>(address: *const T) {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
     }
 }
+
+/// [`for_write`], for every line of a `T`.
+#[inline(always)]
+pub(crate) fn all_for_write<T>(value: *const T) {
+    let (start, size) = (value.cast::<u8>(), std::mem::size_of::<T>());
+    (0..size).step_by(64).chain([size - 1]).for_each(|at| for_write(start.wrapping_add(at)));
+}

@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use super::census::Census;
-use super::{Intake, Place, Pool, Request, Route};
+use super::{Entry, Intake, Place, Pool, Request, Route};
 use crate::queue::{EagerTaskQueue, Load, QueueOrder, TaskQueue, Ticket};
 use crate::sync::Arc;
 use crate::task::Job;
@@ -99,7 +99,10 @@ impl Pool {
         request: Request<'_>,
     ) -> Result<Place, Job> {
         if let Some(route) = request.route {
-            return self.place_in_source(intake, census, job, route);
+            return match self.fits_in_source(intake, &census, route) {
+                true => Ok(Place::Source(self.push_to_source(intake, job, route))),
+                false => Err(job),
+            };
         }
         let ticket = if census.has_free_worker() {
             intake.queue.push_promised(job)
@@ -112,23 +115,13 @@ impl Pool {
 
     /// The same steps for a task that waits in the source. One that the source holds back can use
     /// no worker, so it only needs room.
-    #[inline(never)]
-    fn place_in_source(
-        self: &Arc<Self>,
-        intake: &mut Intake,
-        census: Census,
-        job: Job,
-        route: &Route,
-    ) -> Result<Place, Job> {
+    #[inline]
+    fn fits_in_source(&self, intake: &mut Intake, census: &Census, route: &Route) -> bool {
         let grows_first = self.config.admission == Admission::Eager && census.can_grow();
         let room = census.without_growth().room(intake.limits.capacity);
         let source = intake.source();
-        if grows_first && !census.has_free_worker() && !source.would_hold(route)
-            || source.room_for(route, room) == 0
-        {
-            return Err(job);
-        }
-        Ok(self.push_to_source(intake, job, route))
+        (!grows_first || census.has_free_worker() || source.would_hold(route))
+            && source.room_for(route, room) > 0
     }
 
     /// Gives the task a place whatever the load.
@@ -139,18 +132,23 @@ impl Pool {
         request: Request<'_>,
     ) -> Place {
         if let Some(route) = request.route {
-            return self.push_to_source(intake, job, route);
+            return Place::Source(self.push_to_source(intake, job, route));
         }
         intake.admitted += 1;
         Place::Queue(intake.queue.push(job, request.priority))
     }
 
-    fn push_to_source(self: &Arc<Self>, intake: &mut Intake, job: Job, route: &Route) -> Place {
+    pub(super) fn push_to_source(
+        self: &Arc<Self>,
+        intake: &mut Intake,
+        job: Job,
+        route: &Route,
+    ) -> Entry {
         let entry = intake.source().push(route, job);
         self.recount(intake);
         // Time may have made others on its route ready too.
-        intake.must_grow &= intake.workers_wanted(self.last_census(intake)) > 0;
-        Place::Source(entry)
+        intake.must_grow = intake.must_grow && intake.workers_wanted(self.last_census(intake)) > 0;
+        entry
     }
 
     /// Accepts the task if even the last census shows a place for it, as it does for nearly every

@@ -42,6 +42,7 @@ impl Census {
         self.unfinished < self.serving
     }
 
+    #[inline]
     pub(super) fn can_grow(self) -> bool {
         self.pool_size < self.max
     }
@@ -53,6 +54,7 @@ impl Census {
     }
 
     /// Workers that are running a task or have been promised one.
+    #[inline]
     pub(super) fn active(self) -> usize {
         self.unfinished - self.unpromised()
     }
@@ -64,10 +66,12 @@ impl Census {
     }
 
     /// The same load on a pool that is taken to be at max, as after a refused thread.
+    #[inline]
     pub(super) fn without_growth(self) -> Self {
         Self { max: self.max.min(self.pool_size), ..self }
     }
 
+    #[inline]
     pub(super) fn room(self, capacity: Option<usize>) -> Room {
         Room {
             // A task can have a new thread even while the queue is over its capacity.
@@ -79,6 +83,10 @@ impl Census {
 }
 
 impl Room {
+    /// For asking whether a route is full by a limit of its own.
+    pub(super) const ENDLESS_QUEUE: Self =
+        Self { workers: 0, queue: usize::MAX, unpromised: usize::MAX };
+
     /// How many more tasks the pool would accept.
     pub(super) fn total(self) -> usize {
         self.workers.saturating_add(self.queue)
@@ -96,8 +104,8 @@ impl Pool {
     /// The load now.
     #[inline]
     pub(super) fn census(&self, intake: &mut Intake) -> Census {
-        if self.ctl().workers() > intake.limits.max {
-            return self.held_census(intake, &self.outlet.lock());
+        if self.ctl().workers() > intake.limits.max || !intake.streaks.is_empty() {
+            return self.held_census(intake, &mut self.outlet.lock());
         }
         // Relaxed: nothing else is read on the strength of this count, and a finish that happened
         // before this call, such as one whose result the caller has seen, can't be missed.
@@ -106,7 +114,8 @@ impl Pool {
     }
 
     /// The load now, and for as long as the caller holds both locks.
-    pub(super) fn held_census(&self, intake: &mut Intake, outlet: &Outlet) -> Census {
+    pub(super) fn held_census(&self, intake: &mut Intake, outlet: &mut Outlet) -> Census {
+        intake.count_streaks(outlet, |_| false);
         intake.finished_seen = outlet.finished;
         Census::new(intake, self.ctl().workers(), outlet.running)
     }
@@ -156,8 +165,8 @@ pub(crate) struct RunningTask {
 impl Pool {
     pub(crate) fn stats(&self) -> Stats {
         let mut intake = self.lock();
-        let outlet = self.outlet.lock();
-        let census = self.held_census(&mut intake, &outlet);
+        let mut outlet = self.outlet.lock();
+        let census = self.held_census(&mut intake, &mut outlet);
         self.snapshot(&intake, &outlet, census)
     }
 
@@ -219,6 +228,7 @@ impl Pool {
         while (in_queue.is_some() || in_source.is_some()) && left != Some(0) {
             let mut intake = self.lock();
             self.recall_front(&mut intake);
+            self.recall_streaks(&mut intake);
             let Intake { queue, backlog, source, .. } = &*intake;
             let left = left.get_or_insert(2 * (queue.len() + backlog.ready + backlog.held));
             if let Some(from) = in_queue {

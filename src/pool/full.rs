@@ -181,8 +181,9 @@ impl Submission {
     ) -> Poll<Verdict> {
         // From here on no worker can take a task, though one may still finish.
         pool.recall_front(&mut intake);
+        pool.recall_streaks(&mut intake);
         let census = pool.census(&mut intake);
-        if census.unfinished < before.unfinished {
+        if census.load().queued < before.load().queued || census.unfinished < before.unfinished {
             // There may be room after all, and then nothing need be lost.
             return self.advance(pool, intake, job);
         }

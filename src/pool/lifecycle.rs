@@ -75,7 +75,7 @@ impl Pool {
     /// Whether no task is left, and none is promised.
     pub(crate) fn has_no_work(&self) -> bool {
         let mut intake = self.lock();
-        self.held_census(&mut intake, &self.outlet.lock());
+        self.held_census(&mut intake, &mut self.outlet.lock());
         intake.is_idle() && intake.kept_open == 0
     }
 

@@ -30,6 +30,7 @@ mod settle;
 mod spawn;
 mod stand_in;
 mod stats;
+mod streak;
 mod submission;
 mod threads;
 mod tick;
@@ -48,13 +49,14 @@ pub(crate) use self::rejected::Refusal;
 pub use self::rejected::{RejectReason, Rejected, SubmitError};
 pub use self::role::cancellation_requested;
 pub(crate) use self::seam::{
-    Backlog, Entry, Event, Layer, Layers, Place, Room, Route, Run, Source, Standing,
+    Backlog, Entry, Event, Jobs, Layer, Layers, Place, Room, Route, Run, Source, Standing,
 };
 pub(crate) use self::spawn::Factory;
 pub use self::spawn::WorkerThread;
 pub use self::stand_in::MAX_STAND_INS;
 pub(crate) use self::stand_in::{Help, Loan};
 pub use self::stats::Stats;
+pub(crate) use self::streak::STREAK_TIME;
 pub(crate) use self::submission::{Request, Submission, Verdict, WhenFull};
 pub(crate) use self::waiters::Until;
 
@@ -153,7 +155,8 @@ struct Intake {
     /// The source's, as last counted into `admitted`.
     backlog: Backlog,
     source: Option<Box<dyn Source>>,
-    /// Tasks ever taken back out.
+    streaks: streak::Streaks,
+    /// Tasks that have ever left other than by freeing a worker.
     withdrawn: u64,
     /// Tasks that are being run or dropped outside a worker's slot. See [`withdraw`].
     detours: usize,
@@ -203,6 +206,7 @@ impl Pool {
             slow_wakes: Default::default(),
             backlog: Default::default(),
             source: None,
+            streaks: Vec::new(),
             withdrawn: 0,
             detours: 0,
             kept_open: 0,

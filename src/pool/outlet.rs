@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 
 use super::stats::Fates;
-use super::{Intake, Pool, Run};
+use super::streak::Streak;
+use super::{Entry, Intake, Pool, Run};
 use crate::os::coarse_clock::CoarseInstant;
 use crate::queue::{Chunk, QueueOrder};
 use crate::sync::{self, Arc, AtomicU64, CachePadded, Mutex, MutexGuard, Ordering};
@@ -59,6 +60,7 @@ pub(super) struct Slot {
     /// Rises with each task.
     pub(super) serial: u64,
     pub(super) thread: Thread,
+    pub(super) streak: Streak,
 }
 
 impl Outlet {
@@ -73,7 +75,8 @@ impl Outlet {
     /// Gives the calling thread a slot, until it removes it.
     pub(super) fn add_slot(&mut self, task: Option<Started>) -> usize {
         let serial = sync::unique_id() << 32;
-        self.slots.insert(Slot { task, serial, thread: std::thread::current() }.into())
+        let (thread, streak) = (std::thread::current(), Streak::default());
+        self.slots.insert(Slot { task, serial, thread, streak }.into())
     }
 
     pub(super) fn tasks(&self) -> impl Iterator<Item = Started> + '_ {
@@ -97,10 +100,22 @@ pub(super) struct Taken {
     pub(super) run: Option<Run>,
 }
 
+/// What is left once a worker has taken a task.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Behind {
+    /// Another worker could take one.
+    pub(super) has_tasks: bool,
+    /// The length of this worker's [streak](super::streak).
+    pub(super) streak: usize,
+}
+
 /// What decides which task is next, beyond the queue's own order.
 #[derive(Default)]
 pub(super) struct Turns {
     source_was_last: bool,
+    /// Tasks that had a worker started for them because their routes were full. If it served another
+    /// route, theirs would be past its limit.
+    pub(super) owed: Vec<Entry>,
     /// A moving average of the tasks' run times, kept in adaptive order.
     typical: Option<Duration>,
 }
@@ -128,18 +143,22 @@ impl Pool {
         ended.cell?.publish()
     }
 
-    /// Takes the next task for the worker in `slot`, and says whether any is left behind it. `now`
-    /// is the time, if the caller has just read it.
+    /// Takes the next task for the worker in `slot`. `now` is the time, if the caller has just read it.
+    #[inline]
     pub(super) fn take(
         self: &Arc<Self>,
         intake: &mut Intake,
         slot: usize,
         now: &mut Option<Instant>,
-    ) -> Option<(Taken, bool)> {
+    ) -> Option<(Taken, Behind)> {
         let shares_turns = intake.backlog.ready > 0;
         let mut taken = None;
+        if let Some(entry) = intake.turns.owed.pop() {
+            taken = self.take_from_source(intake, Some(entry), *now.get_or_insert_with(sync::now));
+        }
         // A task that has been promised a worker of its own isn't waiting for a turn.
         if shares_turns
+            && taken.is_none()
             && (intake.queue.is_empty()
                 || !intake.turns.source_was_last && intake.queue.next_waiting().is_some())
         {
@@ -163,14 +182,16 @@ impl Pool {
             Some(Taken { job: job?, run: None })
         })?;
         outlet.start(slot, &taken.job, CoarseInstant::now());
-        Some((taken, has_tasks(intake, &outlet)))
+        let streak = taken.run.map(|run| intake.begin_streak(&mut outlet, slot, (&taken.job, run)));
+        Some((taken, Behind { has_tasks: has_tasks(intake, &outlet), streak: streak.unwrap_or(0) }))
     }
 
     /// The task stays counted in `admitted`.
+    #[inline]
     pub(super) fn take_from_source(
         self: &Arc<Self>,
         intake: &mut Intake,
-        on: Option<super::Entry>,
+        on: Option<Entry>,
         now: Instant,
     ) -> Option<Taken> {
         let (job, run) = intake.source().take(on, now)?;

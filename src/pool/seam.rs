@@ -4,6 +4,7 @@
 //! order and limits of its own. An [`Alarm`](super::Alarm) is rung on a helper thread.
 
 use std::any::Any;
+use std::collections::VecDeque;
 use std::error::Error;
 use std::time::Instant;
 
@@ -96,6 +97,9 @@ pub(crate) struct Run {
     pub(crate) started: u64,
 }
 
+/// Tasks of one route, oldest first, with their serials.
+pub(crate) type Jobs = VecDeque<(u64, Job)>;
+
 /// The tasks in the source.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Backlog {
@@ -103,8 +107,6 @@ pub(crate) struct Backlog {
     pub(crate) ready: usize,
     /// Those that may not. They take up room in the queue, and nothing else.
     pub(crate) held: usize,
-    /// When the source next wants a [`refresh`](Source::refresh).
-    pub(crate) due: Option<Instant>,
 }
 
 /// What the pool could take now.
@@ -132,6 +134,8 @@ pub(crate) enum Standing {
 /// so must be quick and run no user code.
 pub(crate) trait Source: Send {
     fn backlog(&self) -> Backlog;
+    /// When it next wants a `refresh`.
+    fn due(&self) -> Option<Instant>;
     fn refresh(&mut self, now: Instant);
 
     /// Whether a new task on `route` would be held back.
@@ -145,6 +149,12 @@ pub(crate) trait Source: Send {
     /// Starts a ready task: the next on the route of `on`, or else whichever the source picks.
     fn take(&mut self, on: Option<Entry>, now: Instant) -> Option<(Job, Run)>;
     fn finish(&mut self, run: Run, now: Instant);
+
+    /// May move to `out`, with their serials, up to `most` tasks that pass `test` and must follow `run`
+    /// one by one. They still count as waiting, and `run` lasts until the last that starts has ended.
+    fn hand_out(&mut self, run: Run, most: usize, test: fn(&Job) -> bool, out: &mut Jobs);
+    /// `started` more of those have started, and any in `rest` go back.
+    fn hand_back(&mut self, route: usize, started: usize, rest: Option<&mut Jobs>);
 
     fn standing(&self, entry: Entry) -> Standing;
     /// The oldest task on `route` that really waits and may be evicted.
@@ -175,6 +185,7 @@ impl Pool {
         change: impl FnOnce(&mut S, Room) -> T,
     ) -> T {
         let mut intake = self.lock();
+        self.recall_streaks(&mut intake);
         let room = self.census(&mut intake).room(intake.limits.capacity);
         let source = intake.source.get_or_insert_with(|| Box::<S>::default());
         let value = change(source.as_any().downcast_mut().expect("a pool has one source"), room);
@@ -195,7 +206,7 @@ impl Pool {
             // A worker with tasks in the front wouldn't come to give the source its turn.
             self.recall_front(intake);
         }
-        if let Some(due) = new.due {
+        if let Some(due) = intake.source().due() {
             self.tick_at(intake, due);
         }
     }

@@ -94,7 +94,7 @@ impl Pool {
         plan.has_tasks = has_tasks(intake, &outlet);
         plan.worker = if plan.has_tasks { intake.idlers.call_one() } else { None };
         // The test and the watch are one step, so a finish is either seen here or sees the watch.
-        let census = self.held_census(intake, &outlet);
+        let census = self.held_census(intake, &mut outlet);
         let finishes = self.release_line(intake, census, &mut plan);
         outlet.watch = finishes.map_or(u64::MAX, |finishes| outlet.finished + finishes);
         drop(outlet);

@@ -10,7 +10,7 @@ use super::crossing::Crossing;
 use super::line::{Permit, Position};
 use super::role::{self, Role};
 use super::{
-    waiters, Event, Intake, Locked, Place, Pool, Refusal, Route, RunState, SubmitError, Until,
+    waiters, Event, Intake, Locked, Place, Pool, Refusal, Room, Route, RunState, SubmitError, Until,
 };
 use crate::sync::{self, contain, Arc, Ordering, Spinner};
 use crate::task::{Cause, Fate, Job, JoinError, Kind};
@@ -361,8 +361,11 @@ impl Submission {
             return Err(job);
         }
         let deadline = job.deadline();
-        let place = if self.route.is_some() {
-            pool.push(&mut intake, job, self.request())
+        let place = if let Some(route) = &self.route {
+            let is_full = intake.source().room_for(route, Room::ENDLESS_QUEUE) == 0;
+            let entry = pool.push_to_source(&mut intake, job, route);
+            intake.turns.owed.extend(is_full.then_some(entry));
+            Place::Source(entry)
         } else {
             intake.admitted += 1;
             Place::Queue(intake.queue.push_ahead(job))

@@ -135,7 +135,7 @@ impl Waiter<'_> {
             return Poll::Pending;
         }
         // Under both locks, since a task's handle is finished in the hold that counts the task.
-        self.pool.held_census(&mut intake, &self.pool.outlet.lock());
+        self.pool.held_census(&mut intake, &mut self.pool.outlet.lock());
         if self.pool.holds(&intake, self.until) {
             return Poll::Ready(());
         }

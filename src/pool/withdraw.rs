@@ -71,6 +71,7 @@ impl Pool {
         test: &mut dyn FnMut(&Job) -> bool,
     ) -> Vec<Job> {
         self.recall_front(intake);
+        self.recall_streaks(intake);
         let mut jobs = Vec::new();
         intake.queue.chunks.extract(test, &mut jobs);
         let queued = jobs.len();

@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::idle::Seat;
-use super::outlet::Taken;
+use super::outlet::{Behind, Taken};
 use super::role::{self, Role};
+use super::streak::{STREAK_LEN, STREAK_TIME};
 use super::{Intake, Locked, Pool, Route, Run, Until};
 use crate::os::coarse_clock::CoarseInstant;
 use crate::queue::{QueueOrder, CHUNK};
@@ -26,6 +27,7 @@ pub(super) fn run(pool: &Arc<Pool>) {
         seat: Seat::new(),
         spinner: Spinner::default(),
         now: None,
+        behind: Behind::default(),
         routes: Vec::new(),
     };
     worker.runner.next_lock = std::ptr::addr_of!(pool.outlet).cast();
@@ -52,6 +54,7 @@ struct Worker<'p> {
     spinner: Spinner,
     /// The time, if it has been read since the last task or wait.
     now: Option<Instant>,
+    behind: Behind,
     /// Those that the source has finished with, to be dropped under no lock.
     routes: Vec<Route>,
 }
@@ -63,10 +66,11 @@ impl<'p> Worker<'p> {
         let pool = self.pool;
         self.drop_routes();
         let is_timed = pool.config.queue_order == QueueOrder::Adaptive;
-        let started = self.now.take().filter(|_| is_timed).or_else(|| is_timed.then(sync::now));
+        let began = self.now.take();
+        let started = is_timed.then(|| began.unwrap_or_else(sync::now));
         let mut intake = match run {
             None => self.run_front(job)?,
-            Some(run) => self.run_sourced(job, run)?,
+            Some(run) => self.run_sourced(job, run, began)?,
         };
         if let Some(started) = started {
             let now = self.now.get_or_insert_with(sync::now);
@@ -116,21 +120,42 @@ impl<'p> Worker<'p> {
 
     /// The source hears of the end in the step that frees the worker. So a task that was waiting
     /// behind this one finds a free worker, and starts no thread.
-    fn run_sourced(&mut self, job: Job, run: Run) -> Option<Locked<'p>> {
-        let pool = self.pool;
-        let ended = role::as_sourced(pool, Some(run.entry), || job.run(&self.runner));
-        if pool.is_inherited() {
-            return None;
-        }
-        let now = *self.now.insert(sync::now());
+    fn run_sourced(
+        &mut self,
+        mut job: Job,
+        run: Run,
+        began: Option<Instant>,
+    ) -> Option<Locked<'p>> {
+        let (pool, Behind { has_tasks, streak }) = (self.pool, self.behind);
+        let streak_ends = began.filter(|_| streak > 0).map(|began| began + STREAK_TIME);
+        let (ended, now) = loop {
+            let ended = role::as_sourced(pool, Some(run.entry), || job.run(&self.runner));
+            if pool.is_inherited() {
+                return None;
+            }
+            let now = sync::now();
+            let may_go_on = streak_ends.is_some_and(|end| now < end);
+            match may_go_on.then(|| pool.go_on_with_streak(self.slot, &ended)) {
+                Some(Some(next)) => job = next,
+                Some(None) if streak < STREAK_LEN && !has_tasks => {
+                    sync::pause(LINGER_BEATS);
+                    break (ended, now);
+                }
+                _ => break (ended, now),
+            }
+        };
+        self.now = Some(now);
         let mut intake = pool.intake.lock_patiently();
+        if streak > 0 {
+            intake.count_streaks(&mut pool.outlet.lock(), |slot| slot == self.slot);
+        }
         intake.source().finish(run, now);
         intake.source().release_routes(&mut self.routes);
         pool.recount(&mut intake);
         let mut outlet = pool.outlet.lock();
         let wakeup = pool.finish(&mut outlet, self.slot, ended);
         let is_watched = outlet.finished >= outlet.watch;
-        let census = pool.held_census(&mut intake, &outlet);
+        let census = pool.held_census(&mut intake, &mut outlet);
         drop(outlet);
         intake.must_grow &= intake.workers_wanted(census) > 0;
         if wakeup.is_some() || is_watched || intake.must_grow || intake.stand_ins.any_wanted() {
@@ -155,13 +180,14 @@ impl<'p> Worker<'p> {
         let mut idle_since = None;
         let mut has_waited = false;
         while intake.threads.ready <= intake.limits.max {
-            if let Some((taken, more)) = pool.take(&mut intake, self.slot, &mut self.now) {
+            if let Some((taken, behind)) = pool.take(&mut intake, self.slot, &mut self.now) {
+                self.behind = behind;
                 // Accepting a task skips `settle`, so the worker that takes it sees to these.
                 pool.note_busy(&mut intake);
                 let frees_route = taken.run.is_some() && intake.line.has_sleepers();
                 if frees_route || intake.stand_ins.any_wanted() || intake.must_grow {
                     pool.settle(intake);
-                } else if more {
+                } else if behind.has_tasks {
                     pool.call_worker(intake);
                 }
                 return Some(taken);

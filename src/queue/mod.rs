@@ -11,12 +11,14 @@ mod buffer;
 mod chunk;
 mod chunks;
 mod eager;
+mod sorted;
 mod standard;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use self::chunk::{Chunk, CHUNK};
 pub use self::eager::EagerTaskQueue;
+pub(crate) use self::sorted::Sorted;
 pub use self::standard::TaskQueue;
 
 /// The order in which queued tasks start.

@@ -1,6 +1,6 @@
 //! A pool's timers in order of time, behind one alarm.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::io;
 use std::mem;
 // A gauge and a hint. Nothing is read on the strength of either, so the models needn't see them.
@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use super::timer::AnyTimer;
 use crate::os::prefetch;
 use crate::pool::{Alarm, Event, Layer, Pool, RunState, Stats};
+use crate::queue::Sorted;
 use crate::sync::{self, Arc, AtomicU32, Mutex, Ordering};
 
 /// The most timers that one ring submits, so that the pool's other alarms get their turn.
@@ -43,8 +44,8 @@ pub(crate) struct Schedule {
 
 #[derive(Default)]
 struct State {
-    /// A tree and not a heap, so that a cancel is logarithmic and leaves nothing behind.
-    pending: BTreeMap<Key, Arc<dyn AnyTimer>>,
+    /// Not a heap, so that a cancel is logarithmic and leaves nothing behind.
+    pending: Sorted<Key, Arc<dyn AnyTimer>>,
     /// The time by which the alarm is sure to ring.
     alarm: Option<Instant>,
 }
@@ -129,7 +130,7 @@ impl Schedule {
     /// The caller must have another reference to the timer.
     pub(super) fn remove(&self, key: Key) {
         let mut state = self.state.lock();
-        state.pending.remove(&key);
+        state.pending.remove(key);
         self.pending.store(state.pending.len(), Relaxed);
     }
 
@@ -162,13 +163,17 @@ impl Schedule {
     /// Cancels the timers that a pool which is shut down will never run.
     fn cancel_hopeless(&self, pool: &Arc<Pool>) {
         let mut state = self.state.lock();
-        let (hopeless, kept): (BTreeMap<_, _>, _) = mem::take(&mut state.pending)
-            .into_iter()
-            .partition(|(key, timer)| key.0 == NEVER || self.is_over(pool, timer.is_periodic()));
-        state.pending = kept;
+        let (mut all, mut hopeless) = (mem::take(&mut state.pending), Vec::new());
+        while let Some((key, timer)) = all.pop_if(|_| true) {
+            if key.0 == NEVER || self.is_over(pool, timer.is_periodic()) {
+                hopeless.push(timer);
+            } else {
+                state.pending.insert(key, timer);
+            }
+        }
         self.pending.store(state.pending.len(), Relaxed);
         drop(state);
-        hopeless.into_values().for_each(|timer| _ = timer.cancel(true));
+        hopeless.into_iter().for_each(|timer| _ = timer.cancel(true));
     }
 }
 
@@ -176,17 +181,15 @@ impl Alarm for Schedule {
     fn ring(self: Arc<Self>, pool: &Arc<Pool>) {
         let now = sync::now();
         let (nanos, mut state, mut due) = (self.nanos(now), self.state.lock(), self.due.lock());
-        while let Some(first) = state.pending.first_entry().filter(|first| first.key().0 <= nanos) {
-            if due.len() >= STEP {
-                break;
-            }
-            due.push_back(first.remove());
+        while let Some((_, timer)) = state.pending.pop_if(|key| key.0 <= nanos && due.len() < STEP)
+        {
+            due.push_back(timer);
         }
         self.pending.store(state.pending.len(), Relaxed);
         let count = due.len();
         drop(due);
         // The alarm is set again first, since a submit can be stuck in users' code.
-        let next = state.pending.keys().next().and_then(|&key| self.due(key));
+        let next = state.pending.first().and_then(|(key, _)| self.due(key));
         let next = if count > 1 { Some(now) } else { next.map(|at| at.max(now + PAUSE)) };
         state.alarm = None;
         next.into_iter().for_each(|at| self.ring_by(pool, &mut state, at));

@@ -204,3 +204,17 @@ fn a_lanes_own_task_queues_past_the_capacity_and_keeps_the_order() {
         }
     });
 }
+
+#[test]
+fn a_thread_that_is_started_for_a_full_lane_serves_that_lane() {
+    watchdog(|| {
+        let pool = sized(eager_pool::Admission::Standard, 1, 2, 8).build().unwrap();
+        let (gate, other) = (occupy(&pool, 1), serial(&pool));
+        other.execute(gate.task()).unwrap();
+        let lane = pool.lane(LaneLimits::new().queue_capacity(0)).unwrap();
+        lane.execute(gate.task()).unwrap();
+        gate.wait_for(2);
+        assert_eq!((lane_load(&lane), lane_load(&other)), ((1, 0), (0, 1)));
+        gate.open();
+    });
+}

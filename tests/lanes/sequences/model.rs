@@ -140,7 +140,18 @@ impl Model {
         let may_grow = self.idle() == 0 && self.workers < self.config.max && !queues_first;
         if may_start && (is_below_core || may_grow) {
             self.workers += 1;
-            if lane.is_none() {
+            let is_full = |index: usize| {
+                let waiting = self.of(lane, State::Waiting).len();
+                self.limits[index].capacity.is_some_and(|most| waiting >= most)
+            };
+            // The new worker is owed to a lane that would otherwise pass its capacity.
+            if let Some(index) = lane.filter(|&index| is_full(index)) {
+                let first = self.of(lane, State::Waiting).first().copied().unwrap_or(id);
+                self.tasks[id].1 = State::Waiting;
+                self.tasks[first].1 = State::Running;
+                self.spent[index] += usize::from(self.limits[index].burst.is_some());
+                return true;
+            } else if lane.is_none() {
                 self.tasks[id].1 = State::Running;
                 return true;
             }
