@@ -3,6 +3,7 @@
 use std::fmt;
 use std::future::{poll_fn, Future};
 use std::panic::Location;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::{Handle, JoinHandle, NotRun};
@@ -153,11 +154,14 @@ impl<'p> TaskBuilder<'p> {
         let (job, receiver) = self.joinable_job(self.handle.pool(), task);
         let (handle, priority) = (self.handle.clone(), self.priority);
         async move {
-            let request = handle.task().priority(priority).request(WhenFull::Wait);
-            let verdict = match handle.pool().submit_quickly(job, request) {
-                Ok(place) => Ok(Some(place)),
-                Err(job) => AsyncSubmission::run(handle.pool(), job, request).await,
+            let mut waiting = {
+                let (pool, task) = (handle.pool(), handle.task().priority(priority));
+                match pool.submit_quickly(job, task.request(WhenFull::Wait)) {
+                    Ok(place) => return conclude(pool, receiver, Ok(Some(place))),
+                    Err(job) => AsyncSubmission::new(pool, job, task.request(WhenFull::Wait)),
+                }
             };
+            let verdict = poll_fn(move |cx| waiting.poll(cx)).await;
             conclude(handle.pool(), receiver, verdict)
         }
     }
@@ -235,11 +239,15 @@ where
 struct AsyncSubmission<'p>(&'p Arc<Pool>, Submission);
 
 impl<'p> AsyncSubmission<'p> {
-    async fn run(pool: &'p Arc<Pool>, job: Job, request: Request<'_>) -> Verdict {
-        // Boxed, so that the many futures that never wait are small.
+    /// Boxed, so that the many futures that never wait are small.
+    fn new(pool: &'p Arc<Pool>, job: Job, request: Request<'_>) -> Box<Self> {
         let mut this = Box::new(Self(pool, Submission::new(job, request)));
         this.1.is_foreign = true;
-        poll_fn(|cx| this.1.poll(pool, Some(cx.waker()))).await
+        this
+    }
+
+    fn poll(&mut self, cx: &Context<'_>) -> Poll<Verdict> {
+        self.1.poll(self.0, Some(cx.waker()))
     }
 }
 

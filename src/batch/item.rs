@@ -95,13 +95,14 @@ impl<F, T> Shared<F, T> {
 
     /// The outcome is stored by now, and is published a moment later.
     #[inline]
-    fn note_end(self: Arc<Self>, number: u64) {
+    fn note_end(self: Arc<Self>, cell: &Unpublished) {
         if self.is_unordered.load(Ordering::Relaxed) {
-            self.inbox.lock().ended.push(number);
+            self.inbox.lock().ended.push(cell.tag());
         }
         if self.countdown.fetch_sub(1, Ordering::AcqRel) == 1 {
+            // Woken now, it could take this thread's CPU and find that it has to sleep again.
             let consumer = self.inbox.lock().consumer.take();
-            consumer.into_iter().for_each(Waker::wake);
+            consumer.into_iter().for_each(|waker| cell.wake_on_publish(&waker));
         }
         // This may be the last of the function, which a scope must see dropped.
         if let Some(last) = Arc::into_inner(self) {
@@ -152,14 +153,13 @@ impl<I: Send, F: Fn(I) -> T + Send + Sync, T: Send> Work for Item<I, F, T> {
             value
         };
         let ended = sender.run(runner, call, |panic| shared.lose(runner.hooks, panic));
-        shared.note_end(ended.cell.as_ref().map_or(0, Unpublished::tag));
+        shared.note_end(ended.cell.as_ref().expect("a sender gives its cell"));
         ended
     }
 
     fn abandon(self, why: JoinError) -> Option<Unpublished> {
-        let number = self.sender.header().tag;
         let cell = self.sender.abandon(self.input, why);
-        self.shared.note_end(number);
+        self.shared.note_end(&cell);
         Some(cell)
     }
 

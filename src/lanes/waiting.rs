@@ -28,6 +28,10 @@ impl Waiting {
 
     #[inline]
     pub(super) fn push(&mut self, serial: u64, job: Job) {
+        if self.slots.capacity() == 0 {
+            // Of many keys, most never have a second task waiting.
+            self.slots.reserve_exact(1);
+        }
         self.slots.push_back((serial, Some(job)));
         self.len += 1;
     }

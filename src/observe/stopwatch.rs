@@ -12,6 +12,8 @@ use crate::task::Stopwatch;
 /// A thread's CPU clock takes a system call to read, which is many times the cost of a tiny task. A
 /// stretch this short is too short to have been off the CPU for much of it, and is taken to be on it.
 const BRIEF: Duration = Duration::from_micros(5);
+/// The same goes for a run of brief tasks with next to no time between them, up to this long.
+const LONGEST_RUN: Duration = Duration::from_micros(50);
 
 /// A pool's timings, in shards, so that threads which run at once seldom write to the same one.
 pub(super) struct Recorder {
@@ -28,6 +30,8 @@ local! {
     static CURRENT: Cell<Option<Frame>> = Cell::new(None);
     /// The last reading of this thread's CPU clock, and when it was taken.
     static LAST_CPU: Cell<Option<(Instant, Duration)>> = Cell::new(None);
+    /// The end of this thread's last task. It has been on the CPU from that reading until then.
+    static BUSY_UNTIL: Cell<Option<Instant>> = Cell::new(None);
 }
 
 /// The time that a task has spent running other tasks of its pool, as a scope's. Each of those is
@@ -49,7 +53,9 @@ fn read_cpu(now: Instant) -> Option<Duration> {
 fn estimate_cpu(now: Instant) -> Option<Duration> {
     let last =
         LAST_CPU.with(Cell::get).map(|(then, cpu)| (now.saturating_duration_since(then), cpu));
-    last.filter(|&(age, _)| age < BRIEF).map(|(age, cpu)| cpu + age).or_else(|| read_cpu(now))
+    let follows_on = BUSY_UNTIL.with(Cell::get).is_some_and(|end| now < end + BRIEF / 5);
+    let last = last.filter(|&(age, _)| age < if follows_on { LONGEST_RUN } else { BRIEF });
+    last.map(|(age, cpu)| cpu + age).or_else(|| read_cpu(now))
 }
 
 impl Recorder {
@@ -90,6 +96,7 @@ impl Stopwatch for Recorder {
         let cpu_before = estimate_cpu(started);
         task();
         let ended = sync::now();
+        BUSY_UNTIL.with(|until| until.set(Some(ended)));
         let run = ended.saturating_duration_since(started);
         let cpu = cpu_before.and_then(|before| {
             Some(if run < BRIEF { run } else { read_cpu(ended)?.saturating_sub(before) })

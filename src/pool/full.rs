@@ -113,7 +113,8 @@ impl Submission {
             intake.circles.has_waiter |= self.crossing.is_some();
             let is_first = intake.join_line(blocked.position, self.route.as_ref(), sleeper);
             // Behind another, it is woken by the settles that are due to that one.
-            if is_first || deadline.is_some() || self.permit.is_some() || !may_grow {
+            let is_due = intake.line.is_due(census.room(intake.limits.capacity));
+            if is_first || is_due || deadline.is_some() || self.permit.is_some() || !may_grow {
                 pool.settle(intake);
             }
         } else if self.permit.is_some() {

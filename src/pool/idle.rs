@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use super::{Intake, Locked, Pool};
-use crate::sync::{self, Arc, AtomicBool, Ordering, Spinner, Unparker};
+use crate::sync::{self, Arc, AtomicBool, Ordering, Spinner, Unparker, Yielder};
 
 /// Where one worker sleeps.
 pub(super) struct Seat {
@@ -125,13 +125,21 @@ impl Pool {
     }
 
     /// Spins, unlocked, until the doorbell rings or `spinner` gives up.
-    pub(super) fn spin<'p>(&'p self, mut intake: Locked<'p>, spinner: &mut Spinner) -> Locked<'p> {
+    pub(super) fn spin<'p>(
+        &'p self,
+        mut intake: Locked<'p>,
+        spinner: &mut Spinner,
+        yielder: &mut Yielder,
+    ) -> Locked<'p> {
+        let before = intake.counters.submitted;
         intake.idlers.spinning = Spinning::Waiting;
         self.doorbell.store(false, Ordering::Relaxed);
         drop(intake);
+        yielder.give_way();
         spinner.spin(|| self.doorbell.load(Ordering::Relaxed));
         let mut intake = self.lock();
         intake.idlers.spinning = Spinning::Nobody;
+        yielder.judge(intake.counters.submitted - before);
         intake
     }
 

@@ -20,6 +20,7 @@ use super::full::LONG_QUEUE;
 use super::settle::Plan;
 use super::submission::NAP;
 use super::{Intake, Pool, Room, Route, Source};
+use crate::queue::Sorted;
 use crate::sync::{self, Arc};
 
 /// How long a waiter may be overtaken.
@@ -30,6 +31,8 @@ const IMPATIENCE: Duration = Duration::from_millis(2);
 const IMPATIENT_FOR: Duration = Duration::from_millis(50);
 /// While only lapses follow each other, each wakes this many times more waiters than the last.
 const ESCALATION: usize = 16;
+/// As good as never, as a number of finishes.
+const UNWATCHED: usize = u32::MAX as usize;
 
 /// Waiters on one route are served in order, and wait for no other route's room.
 type RouteId = usize;
@@ -72,8 +75,8 @@ pub(super) struct Permit {
 #[derive(Default)]
 struct Group {
     route: Option<Route>,
-    asleep: BTreeMap<u64, (Instant, Sleeper)>,
-    woken: BTreeMap<u64, (Instant, Permit)>,
+    asleep: Sorted<u64, (Instant, Sleeper)>,
+    woken: Sorted<u64, (Instant, Permit)>,
 }
 
 #[derive(Default)]
@@ -90,6 +93,12 @@ pub(super) struct Line {
     expelled: Vec<Sleeper>,
     /// The next release is a tick's, and so watches for the very next finish.
     has_ticked: bool,
+    /// Set while no finish is watched for: a crowd of futures is woken by whoever finds this much
+    /// room, or else by the tick.
+    step: Option<usize>,
+    /// A thread is getting room by spinning for it. Waking one that naps would only set the two against
+    /// each other, so that one is left until its nap is over, or a worker runs out of tasks.
+    pub(super) is_outrun: bool,
     lapses: Lapses,
     overfill: Overfill,
 }
@@ -124,6 +133,11 @@ impl Line {
         self.len
     }
 
+    /// Whether it is up to the caller to settle, for the sake of the sleepers.
+    pub(super) fn is_due(&self, room: Room) -> bool {
+        self.step.is_some_and(|step| room.total() >= self.woken + step)
+    }
+
     pub(super) fn has_sleepers(&self) -> bool {
         !self.heads.is_empty()
     }
@@ -142,7 +156,8 @@ impl Line {
     /// Changes a group, and keeps the counts and `heads` in step.
     fn change<T>(&mut self, route: RouteId, change: impl FnOnce(&mut Group) -> T) -> T {
         let group = self.groups.entry(route).or_default();
-        let figures = |g: &Group| (g.asleep.keys().next().copied(), g.asleep.len(), g.woken.len());
+        let figures =
+            |g: &Group| (g.asleep.first().map(|first| first.0), g.asleep.len(), g.woken.len());
         let before = figures(group);
         let value = change(group);
         let after = figures(group);
@@ -160,7 +175,7 @@ impl Line {
     }
 
     fn take_sleeper(&mut self, route: RouteId, number: u64) -> Option<(Instant, Sleeper)> {
-        let (since, sleeper) = self.change(route, |group| group.asleep.remove(&number))?;
+        let (since, sleeper) = self.change(route, |group| group.asleep.remove(number))?;
         if let Some(deadline) = sleeper.deadline {
             self.deadlines.remove(&(deadline, number, route));
         }
@@ -170,7 +185,7 @@ impl Line {
     /// Gives its permit if it has one, and otherwise its waker, to be dropped after the lock. A
     /// caller that doesn't use the permit must settle.
     pub(super) fn leave(&mut self, at: Position) -> (Option<Permit>, Option<Waker>) {
-        if let Some((_, permit)) = self.change(at.route, |group| group.woken.remove(&at.number)) {
+        if let Some((_, permit)) = self.change(at.route, |group| group.woken.remove(at.number)) {
             self.lapses.streak = 0;
             return (Some(permit), None);
         }
@@ -204,9 +219,11 @@ impl Line {
         let (before, mut next) = (self.woken, None);
         for route in self.groups.keys().copied().collect::<Vec<_>>() {
             self.change(route, |group| {
-                group.woken.retain(|_, (_, permit)| permit.lapses_at.map_or(true, |at| at > now));
-                let times = group.woken.values().filter_map(|(_, permit)| permit.lapses_at);
-                next = times.chain(next).min();
+                group.woken.extract(|_, (_, permit)| {
+                    let later = permit.lapses_at.filter(|&at| at > now);
+                    next = later.into_iter().chain(next).min();
+                    later != permit.lapses_at
+                });
             });
         }
         let lapses = &mut self.lapses;
@@ -245,6 +262,7 @@ impl Intake {
         route: Option<&Route>,
         sleeper: Sleeper,
     ) -> bool {
+        self.line.is_outrun = false;
         if self.line.len == 0 {
             self.line.overfill.last = self.progress();
         }
@@ -252,7 +270,7 @@ impl Intake {
         self.line.change(at.route, |group| {
             group.route = group.route.take().or_else(|| route.cloned());
             group.asleep.insert(at.number, (at.since, sleeper));
-            group.asleep.keys().next() == Some(&at.number)
+            group.asleep.first().is_some_and(|first| first.0 == at.number)
         })
     }
 
@@ -272,7 +290,7 @@ impl Intake {
     pub(super) fn is_lapped(&self, route: Option<&Route>) -> bool {
         let size = self.limits.capacity.unwrap_or(usize::MAX).saturating_add(self.limits.max);
         let group = self.line.groups.get(&id_of(route));
-        group.and_then(|group| group.woken.values().next()).is_some_and(|&(since, permit)| {
+        group.and_then(|group| group.woken.first()).is_some_and(|(_, &(since, permit))| {
             permit.lapses_at.is_none()
                 && self.end_of_queue().saturating_sub(permit.end_of_queue) >= size as u64
                 && sync::now() >= since + SENIOR
@@ -287,8 +305,8 @@ impl Intake {
         let (now, own) = (sync::now(), id_of(route));
         let mut kept = 0;
         self.line.groups.iter().any(|(&id, group)| {
-            let first = group.asleep.values().map(|waiter| waiter.0).take(1);
-            let first = first.chain(group.woken.values().map(|waiter| waiter.0).take(1)).min();
+            let first = group.asleep.first().map(|(_, waiter)| waiter.0).into_iter();
+            let first = first.chain(group.woken.first().map(|(_, waiter)| waiter.0)).min();
             if !first.is_some_and(|since| now >= since + SENIOR) {
                 return false;
             }
@@ -304,6 +322,15 @@ impl Intake {
 }
 
 impl Pool {
+    /// As [`Line::is_due`], by a new census.
+    pub(super) fn is_line_due(&self, intake: &mut Intake) -> bool {
+        intake.line.step.is_some() && {
+            let room = self.census(intake).room(intake.limits.capacity);
+            intake.line.is_outrun = false;
+            intake.line.is_due(room)
+        }
+    }
+
     /// Wakes the waiters for whom there is room. Gives how many tasks must finish before that is
     /// worth doing again.
     pub(super) fn release_line(
@@ -312,6 +339,7 @@ impl Pool {
         census: Census,
         plan: &mut Plan,
     ) -> Option<u64> {
+        intake.line.step = None;
         if intake.line.len == 0 && intake.line.expelled.is_empty() {
             return None;
         }
@@ -335,13 +363,15 @@ impl Pool {
                 break;
             }
             let group = &line.groups[&route];
-            let sleeper = &group.asleep[&number].1;
+            let (_, (_, sleeper)) = group.asleep.first().expect("it has a head");
             // With no worker, nothing would ever make room, so it must try for a thread again.
             let may_grow = sleeper.may_grow || census.pool_size == 0;
             let open = room_for(source, group.route.as_ref(), if may_grow { room } else { fixed });
             let usable = spare.min(open.saturating_sub(group.woken.len()));
             from = number + 1;
-            if usable >= sleeper.wants {
+            if line.is_outrun && sleeper.wants > 1 && line.heads.len() == 1 {
+                (finishes, intake.line.step) = (UNWATCHED, Some(sleeper.wants));
+            } else if usable >= sleeper.wants {
                 self.grant(intake, (route, number), false, &mut now, plan);
             } else if open > 0 && extra > 0 {
                 // It gets no permit. If it is alive it will come back, and if not it is out of the way.
@@ -364,7 +394,10 @@ impl Pool {
         let is_crowd = intake.line.len - intake.line.woken >= half
             && intake.line.heads.values().eq(&[id_of(None)]);
         if !mem::take(&mut intake.line.has_ticked) && is_crowd && intake.alarms.has_thread() {
-            finishes = finishes.max(half);
+            // Futures that come and go wake the rest on their own thread, which is far cheaper.
+            let head = intake.line.groups[&id_of(None)].asleep.first();
+            intake.line.step = head.is_some_and(|(_, head)| head.1.is_foreign).then_some(half);
+            finishes = finishes.max(if intake.line.step.is_some() { UNWATCHED } else { half });
             self.tick_at(intake, *now.get_or_insert_with(sync::now) + NAP);
         }
 
@@ -394,8 +427,8 @@ impl Pool {
         let end_of_queue = intake.end_of_queue();
         let line = &mut intake.line;
         let lapses = &mut line.lapses;
-        let sleeper = line.groups.get(&route).and_then(|group| group.asleep.get(&number));
-        let Some((since, sleeper)) = sleeper else { return };
+        let sleeper = line.groups.get(&route).and_then(|group| group.asleep.first());
+        let Some((_, (since, sleeper))) = sleeper else { return };
         let lapses_at = sleeper.is_foreign.then(|| {
             let now = *now.get_or_insert_with(sync::now);
             let is_recent = lapses.last.is_some_and(|last| now < last + IMPATIENT_FOR);

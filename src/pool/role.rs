@@ -123,17 +123,16 @@ pub(crate) fn sourced(pool: &Pool) -> Option<Entry> {
 }
 
 /// Runs `code`, which must not unwind, as `entry` of `pool`'s source.
-#[inline]
+#[inline(always)]
 pub(super) fn as_sourced<T>(pool: &Pool, entry: Option<Entry>, code: impl FnOnce() -> T) -> T {
     with_sourced(entry.map(|entry| (pool.id, entry)), code)
 }
 
-#[inline]
+#[inline(always)]
 fn with_sourced<T>(sourced: Option<(u64, Entry)>, code: impl FnOnce() -> T) -> T {
-    let Some(sourced) = sourced else { return code() };
-    let outer = SOURCED.with(|current| current.replace(Some(sourced)));
+    let outer = sourced.map(|sourced| SOURCED.with(|current| current.replace(Some(sourced))));
     let value = code();
-    SOURCED.with(|current| current.set(outer));
+    outer.into_iter().for_each(|outer| SOURCED.with(|current| current.set(outer)));
     value
 }
 
@@ -158,8 +157,9 @@ struct Ancestry {
 /// For a task that this thread submits to `pool`, or with `None` hands to a plain thread.
 #[inline]
 pub(crate) fn ancestry(pool: Option<&Pool>, opener: Opener) -> Option<Box<dyn Context>> {
-    let pools = other_pools_held_up(pool);
-    (opener.0.is_some() || !pools.is_empty()).then(|| Box::new(Ancestry { pools, opener }) as _)
+    let has_pools = with_roles(|roles| roles.iter().any(|held| holds_up_other(held, pool)));
+    (has_pools || opener.0.is_some())
+        .then(|| Box::new(Ancestry { pools: other_pools_held_up(pool), opener }) as _)
 }
 
 impl Context for Ancestry {
@@ -169,14 +169,18 @@ impl Context for Ancestry {
     }
 }
 
+#[inline]
+fn holds_up_other((held, role): &PoolRole, pool: Option<&Pool>) -> bool {
+    pool.map_or(true, |pool| pool.id != held.id) && role.is_held_up()
+}
+
 /// The pools other than `pool` that lack a worker for as long as this thread waits, each once.
 #[inline]
 pub(super) fn other_pools_held_up(pool: Option<&Pool>) -> Vec<Arc<Pool>> {
     let mut pools = Vec::new();
     let _ = ROLES.try_with(|roles| {
-        for (held, role) in roles.borrow().iter() {
-            let is_other = pool.map_or(true, |pool| pool.id != held.id);
-            if is_other && role.is_held_up() && !pools.iter().any(|seen| Arc::ptr_eq(seen, held)) {
+        for (held, _) in roles.borrow().iter().filter(|held| holds_up_other(held, pool)) {
+            if !pools.iter().any(|seen| Arc::ptr_eq(seen, held)) {
                 pools.push(held.clone());
             }
         }

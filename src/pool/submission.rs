@@ -112,9 +112,11 @@ impl Pool {
         let finished = || self.outlet.finished.load(Ordering::Relaxed);
         let enough = submission.finished_seen + submission.wants as u64;
         if Spinner::spin_on_this_thread(|| finished() >= enough) {
+            submission.has_spun = true;
             if let Poll::Ready(verdict) = submission.poll(self, None) {
                 return verdict;
             }
+            submission.has_spun = false;
         }
         let waker = Waker::from(Arc::new(sync::Unparker::current()));
         loop {
@@ -140,6 +142,8 @@ pub(crate) struct Submission {
     pub(crate) was_accepted: bool,
     /// It has a thread that sleeps until [`next_look`](Self::next_look).
     pub(super) naps: bool,
+    /// This poll follows a spin that saw room come.
+    has_spun: bool,
     is_counted: bool,
     /// Set when the task first finds the pool full. From then on it only waits for room, so the
     /// policy and `on_reject` see it once.
@@ -177,6 +181,7 @@ impl Submission {
             is_foreign: false,
             was_accepted: false,
             naps: false,
+            has_spun: false,
             is_counted: false,
             blocked: None,
             has_joined_line: false,
@@ -419,6 +424,7 @@ impl Submission {
         // A permit that goes with its room leaves the others as they were. Any other waiter may have
         // been what they were watching for.
         let moves_line = self.stop_waiting(&mut intake) && self.permit.is_none();
+        intake.line.is_outrun |= self.has_spun && intake.line.has_sleepers();
         if intake.must_grow || moves_line && intake.line.has_sleepers() {
             pool.settle(intake);
         } else {

@@ -10,7 +10,7 @@ use super::streak::{STREAK_LEN, STREAK_TIME};
 use super::{Intake, Locked, Pool, Route, Run, Until};
 use crate::os::coarse_clock::CoarseInstant;
 use crate::queue::{QueueOrder, CHUNK};
-use crate::sync::{self, contain, Arc, Spinner};
+use crate::sync::{self, contain, Arc, Spinner, Yielder};
 use crate::task::{current, Job, Runner};
 
 /// A run of this many tasks suggests a stream that the worker is outrunning. Each visit to the intake
@@ -26,6 +26,7 @@ pub(super) fn run(pool: &Arc<Pool>) {
         slot: pool.outlet.lock().add_slot(None),
         seat: Seat::new(),
         spinner: Spinner::default(),
+        yielder: Yielder::default(),
         now: None,
         behind: Behind::default(),
         routes: Vec::new(),
@@ -52,6 +53,7 @@ struct Worker<'p> {
     slot: usize,
     seat: Arc<Seat>,
     spinner: Spinner,
+    yielder: Yielder,
     /// The time, if it has been read since the last task or wait.
     now: Option<Instant>,
     behind: Behind,
@@ -115,7 +117,11 @@ impl<'p> Worker<'p> {
             outlet.start(self.slot, &next, now);
             job = next;
         }
-        Some(pool.lock())
+        // In the other orders, a worker may be back for every task.
+        Some(match pool.config.queue_order {
+            QueueOrder::Fifo => pool.lock(),
+            _ => pool.intake.lock_patiently(),
+        })
     }
 
     /// The source hears of the end in the step that frees the worker. So a task that was waiting
@@ -178,7 +184,7 @@ impl<'p> Worker<'p> {
     fn find_job(&mut self, mut intake: Locked<'p>) -> Option<Taken> {
         let pool = self.pool;
         let mut idle_since = None;
-        let mut has_waited = false;
+        let (mut has_waited, mut has_settled) = (false, false);
         while intake.threads.ready <= intake.limits.max {
             if let Some((taken, behind)) = pool.take(&mut intake, self.slot, &mut self.now) {
                 self.behind = behind;
@@ -208,8 +214,14 @@ impl<'p> Worker<'p> {
                 intake = pool.settle_while_free(intake, None);
                 continue;
             }
-            if !has_waited && intake.idlers.may_spin() && self.spinner.is_due() {
-                intake = pool.spin(intake, &mut self.spinner);
+            if !has_waited
+                && intake.idlers.may_spin()
+                && (self.yielder.is_due() || self.spinner.is_due())
+            {
+                intake = pool.spin(intake, &mut self.spinner, &mut self.yielder);
+            } else if !has_settled && pool.is_line_due(&mut intake) {
+                has_settled = true;
+                intake = pool.settle_while_free(intake, None);
             } else {
                 let mut deadline = None;
                 if let Some(keep_alive) = keep_alive(&intake) {
@@ -221,7 +233,8 @@ impl<'p> Worker<'p> {
                     }
                 }
                 pool.serve_alarms(&mut intake);
-                intake = pool.park(intake, |intake| &mut intake.idlers, &self.seat, deadline);
+                let park = || pool.park(intake, |intake| &mut intake.idlers, &self.seat, deadline);
+                intake = self.yielder.time_sleep(park);
             }
             has_waited = true;
         }

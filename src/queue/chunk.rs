@@ -102,9 +102,10 @@ impl<T> Chunk<T> {
         if offset >= self.issued || self.is_removed(offset) {
             return None;
         }
-        let (word, rest) =
-            (self.removed[offset / 64] >> (offset % 64), &self.removed[offset / 64..]);
-        let gaps = word.count_ones() + rest[1..].iter().map(|word| word.count_ones()).sum::<u32>();
+        let words = [self.removed[offset / 64] >> (offset % 64)].into_iter();
+        let words = words.chain(self.removed[offset / 64 + 1..].iter().copied());
+        // Most are zero, and counting bits is slow unless the build asks for a newer CPU.
+        let gaps: u32 = words.filter(|&word| word != 0).map(u64::count_ones).sum();
         self.len().checked_sub(self.issued - offset - gaps as usize)
     }
 

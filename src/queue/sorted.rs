@@ -85,6 +85,18 @@ impl<K: Ord + Copy, V> Sorted<K, V> {
         }
     }
 
+    /// Takes out those that pass `test`, and gives them in order.
+    pub(crate) fn extract(&mut self, mut test: impl FnMut(K, &V) -> bool) -> Vec<V> {
+        let (mut all, mut chosen) = (std::mem::take(self), Vec::new());
+        while let Some((key, value)) = all.pop_if(|_| true) {
+            match test(key, &value) {
+                true => chosen.push(value),
+                false => self.insert(key, value),
+            }
+        }
+        chosen
+    }
+
     /// Takes out the first, if its key passes `test`.
     #[inline]
     pub(crate) fn pop_if(&mut self, test: impl FnOnce(K) -> bool) -> Option<(K, V)> {

@@ -10,6 +10,8 @@ mod shuttle;
 #[cfg(not(eager_pool_loom))]
 mod spin;
 mod unwind;
+#[cfg(not(any(eager_pool_loom, eager_pool_shuttle)))]
+mod yielder;
 
 #[cfg(eager_pool_loom)]
 pub(crate) use self::loom::*;
@@ -20,6 +22,8 @@ pub(crate) use self::shuttle::*;
 #[cfg(not(eager_pool_loom))]
 pub(crate) use self::spin::Spinner;
 pub(crate) use self::unwind::{attempt, contain, panic_message, Payload};
+#[cfg(not(any(eager_pool_loom, eager_pool_shuttle)))]
+pub(crate) use self::yielder::Yielder;
 pub(crate) use crossbeam_utils::CachePadded;
 // Reference counts carry no protocol here, so the models keep the real ones.
 pub(crate) use std::sync::{atomic::Ordering, Arc};
@@ -41,6 +45,26 @@ impl<T> UnsafeCell<T> {
     pub(crate) fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
         access(self.0.get())
     }
+}
+
+/// A model's threads share no CPU.
+#[cfg(any(eager_pool_loom, eager_pool_shuttle))]
+#[derive(Default)]
+pub(crate) struct Yielder(());
+
+#[cfg(any(eager_pool_loom, eager_pool_shuttle))]
+impl Yielder {
+    pub(crate) fn time_sleep<T>(&mut self, sleep: impl FnOnce() -> T) -> T {
+        sleep()
+    }
+
+    pub(crate) fn is_due(&self) -> bool {
+        false
+    }
+
+    pub(crate) fn give_way(&mut self) {}
+
+    pub(crate) fn judge(&mut self, _tasks: u64) {}
 }
 
 /// A number that no other call gives, and never 0.

@@ -4,7 +4,8 @@ pub(crate) use parking_lot::MutexGuard;
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, AtomicU64};
 pub(crate) use std::thread;
 
-use std::time::Instant;
+use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use crate::os::process;
 
@@ -37,8 +38,9 @@ impl<T> Mutex<T> {
     /// in which the holder can come and go many times with the data in its own cache.
     #[inline]
     pub(crate) fn lock_patiently(&self) -> MutexGuard<'_, T> {
+        VISITS.with(|visits| visits.set(visits.get().saturating_add(1)));
         self.0.try_lock().unwrap_or_else(|| {
-            pause(256);
+            keep_away();
             self.lock()
         })
     }
@@ -46,8 +48,8 @@ impl<T> Mutex<T> {
     /// It spins for longer than `parking_lot` would, whose next step is to give away the CPU.
     #[cold]
     fn lock_contended(&self) -> MutexGuard<'_, T> {
-        for _ in 0..8 {
-            pause(32);
+        for tries in 0..18 {
+            pause(if tries < 10 { 2 } else { 16 });
             if let Some(guard) = self.0.try_lock() {
                 return guard;
             }
@@ -67,13 +69,33 @@ impl<T> Mutex<T> {
         loop {
             match self.0.try_lock() {
                 Some(guard) => return guard,
-                None if backoff.is_completed() => {
-                    thread::sleep(std::time::Duration::from_micros(50))
-                }
+                None if backoff.is_completed() => thread::sleep(Duration::from_micros(50)),
                 None => backoff.snooze(),
             }
         }
     }
+}
+
+local! {
+    /// This thread's calls to [`Mutex::lock_patiently`] since it last kept away, and when that ended.
+    static VISITS: Cell<u32> = Cell::new(0);
+    static LAST_AWAY: Cell<Option<Instant>> = Cell::new(None);
+}
+
+/// A thread that does next to nothing between visits loses nothing by a short sleep: the holder can do
+/// its work in the time that passing the data to and fro would take, and may need its CPU.
+#[cold]
+fn keep_away() {
+    const TINY: Duration = Duration::from_nanos(600);
+    let visits = VISITS.with(Cell::take);
+    let is_tiny = LAST_AWAY.with(Cell::get).is_some_and(|then| then.elapsed() < TINY * visits);
+    // Windows may sleep for a whole tick.
+    if is_tiny && !cfg!(windows) {
+        thread::sleep(Duration::from_micros(10));
+    } else {
+        pause(256);
+    }
+    LAST_AWAY.with(|last| last.set(Some(now())));
 }
 
 /// How many times a [`Spinner`](super::Spinner) looks before it gives up.

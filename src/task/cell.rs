@@ -34,8 +34,8 @@ const ASKED_TO_STOP: u32 = 1 << 6;
 const REFERENCE: u32 = 1 << 7;
 
 pub(crate) type Outcome<T> = Result<T, JoinError>;
-/// The receiver's, and a [`Watcher`]'s.
-type Wakers = [Option<Waker>; 2];
+/// The receiver's, a [`Watcher`]'s, and one that the task itself has left.
+type Wakers = [Option<Waker>; 3];
 
 /// The part of a cell that doesn't depend on the result's type.
 pub(crate) struct Header {
@@ -283,6 +283,11 @@ impl Unpublished {
     #[inline]
     pub(crate) fn tag(&self) -> u64 {
         self.0.tag
+    }
+
+    /// Has `waker`, which is the crate's own, woken once the outcome can be seen.
+    pub(crate) fn wake_on_publish(&self, waker: &Waker) {
+        self.0.poll(2, waker, HAS_WAKER);
     }
 
     /// Shows the outcome to the receiver. This runs no user code, and so may be done under a lock.

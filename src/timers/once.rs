@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::timer::{self, AnyTimer};
+use super::timer::{self, AnyTimer, Timed};
 use crate::api::{Builder, Handle, JoinHandle, Submitted};
 use crate::pool::Rejected;
 use crate::sync::{self, Arc};
@@ -48,7 +48,7 @@ impl Handle {
         T: Send + 'static,
     {
         let (pool, (sender, receiver)) = (self.pool(), cell::channel());
-        let when = (sync::deadline_after(delay), false);
+        let when = sync::deadline_after(delay);
         match timer::set(self, when, Location::caller(), Submitted { sender, task }) {
             Ok(timer) => Ok(Scheduled {
                 timer: Guard { timer, cancels_on_drop: false },
@@ -57,6 +57,10 @@ impl Handle {
             Err((work, error)) => Err(Rejected::new(work.task, pool.turn_away(error))),
         }
     }
+}
+
+impl<F: FnOnce() -> T + Send + 'static, T: Send + 'static> Timed for Submitted<F, T> {
+    const IS_PERIODIC: bool = false;
 }
 
 /// The result of a task from [`Handle::schedule`], to come. [`join`](Self::join) it, or `.await` it.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe, Location};
 use std::time::{Duration, Instant};
 
-use super::timer::{self, AnyTimer};
+use super::timer::{self, AnyTimer, Timed};
 use super::{Cadence, ScheduleError};
 use crate::api::Handle;
 use crate::sync::{self, contain, Arc, Mutex};
@@ -152,10 +152,9 @@ impl Series {
         let (sender, receiver, watcher) = cell::watched_channel(number, true);
         receiver.take();
         let run = Run { sender, series: self.clone(), due, task };
-        let timer =
-            timer::set(&self.handle, (due, true), self.location, run).map_err(|(_, error)| {
-                error.map_or(ScheduleError::ShutDown, ScheduleError::SpawnFailed)
-            })?;
+        let timer = timer::set(&self.handle, due, self.location, run).map_err(|(_, error)| {
+            error.map_or(ScheduleError::ShutDown, ScheduleError::SpawnFailed)
+        })?;
         let mut run = watcher.map(|watcher| (timer as Arc<dyn AnyTimer>, watcher));
         let mut state = self.state.lock();
         // Later runs may have come and gone already.
@@ -195,6 +194,10 @@ struct Run {
     series: Arc<Series>,
     due: Option<Instant>,
     task: Task,
+}
+
+impl Timed for Run {
+    const IS_PERIODIC: bool = true;
 }
 
 impl Work for Run {

@@ -19,6 +19,10 @@ const STEP: usize = 256;
 const AHEAD: usize = 4;
 /// How soon the next ring may follow, so that timers that fall close together share one wake-up.
 const PAUSE: Duration = Duration::from_millis(1);
+/// With this many still to submit, a ring that finds the pool full gives the workers a moment. If the
+/// tasks are tiny, that saves each timer a wait in line.
+const CROWD: usize = 16;
+const NAP: Duration = Duration::from_micros(200);
 
 /// The time at which a timer is due, in nanoseconds from the schedule's start, and a number that keeps
 /// timers which are due together in the order in which they were made.
@@ -163,14 +167,9 @@ impl Schedule {
     /// Cancels the timers that a pool which is shut down will never run.
     fn cancel_hopeless(&self, pool: &Arc<Pool>) {
         let mut state = self.state.lock();
-        let (mut all, mut hopeless) = (mem::take(&mut state.pending), Vec::new());
-        while let Some((key, timer)) = all.pop_if(|_| true) {
-            if key.0 == NEVER || self.is_over(pool, timer.is_periodic()) {
-                hopeless.push(timer);
-            } else {
-                state.pending.insert(key, timer);
-            }
-        }
+        let hopeless = state
+            .pending
+            .extract(|key, timer| key.0 == NEVER || self.is_over(pool, timer.is_periodic()));
         self.pending.store(state.pending.len(), Relaxed);
         drop(state);
         hopeless.into_iter().for_each(|timer| _ = timer.cancel(true));
@@ -195,6 +194,7 @@ impl Alarm for Schedule {
         next.into_iter().for_each(|at| self.ring_by(pool, &mut state, at));
         drop(state);
 
+        let mut has_napped = false;
         for _ in 0..STEP {
             let mut due = self.due.lock();
             // It was made long ago, on another thread.
@@ -202,8 +202,11 @@ impl Alarm for Schedule {
                 (0..3).for_each(|line| prefetch::for_write(start.wrapping_add(64 * line)));
             }
             let Some(timer) = due.pop_front() else { return due.shrink_to(STEP) };
+            let is_crowd = due.len() >= CROWD;
             drop(due);
-            timer.submit();
+            if timer.submit() && is_crowd && !mem::replace(&mut has_napped, true) {
+                sync::park(sync::deadline_after(NAP));
+            }
         }
         self.ring_by(pool, &mut self.state.lock(), now);
     }

@@ -21,20 +21,25 @@ use crate::task::{Ended, Extras, Fate, Job, JoinError, Kind, Runner, Work};
 /// A timer, whatever its work.
 pub(super) trait AnyTimer: Send + Sync {
     fn is_periodic(&self) -> bool;
-    /// Takes the submit as far as it goes without waiting.
-    fn submit(self: Arc<Self>);
+    /// Takes the submit as far as it goes without waiting. True if it has just found the pool full.
+    fn submit(self: Arc<Self>) -> bool;
     /// True if this call is what keeps the task from running.
     fn cancel(&self, is_shutdown: bool) -> bool;
     /// Says that the calling thread waits on the task's cell. A worker mustn't wait for room or a thread.
     fn want(self: Arc<Self>, cell: &Header);
 }
 
+/// A timer's work.
+pub(super) trait Timed: Work + 'static {
+    const IS_PERIODIC: bool;
+}
+
+/// It is kept small, since it is freed on another thread, and glibc takes a lock for that past 120 bytes.
 pub(super) struct Timer<W> {
     pool: Arc<Pool>,
-    route: Option<Route>,
+    route: Option<Box<Route>>,
     key: Key,
     location: &'static Location<'static>,
-    is_periodic: bool,
     /// No lock is taken under `work`, and only `work` under `state`.
     work: Mutex<Option<W>>,
     state: Mutex<State>,
@@ -64,9 +69,9 @@ enum Stage {
 }
 
 /// Sets a timer for `work`, which comes back if the timer thread can't start or the pool is shut down.
-pub(super) fn set<W: Work + 'static>(
+pub(super) fn set<W: Timed>(
     handle: &Handle,
-    (due, is_periodic): (Option<Instant>, bool),
+    due: Option<Instant>,
     location: &'static Location<'static>,
     work: W,
 ) -> Result<Arc<Timer<W>>, (W, Option<io::Error>)> {
@@ -78,10 +83,9 @@ pub(super) fn set<W: Work + 'static>(
     let stage = Stage::Pending(pool.config.hooks.task.extras(None, None, None).map(Box::new));
     let timer = Arc::new(Timer {
         pool: pool.clone(),
-        route: handle.route.clone(),
+        route: handle.route.clone().map(Box::new),
         key: schedule.key(due),
         location,
-        is_periodic,
         work: Mutex::new(Some(work)),
         state: Mutex::new(State { stage, want: None }),
     });
@@ -91,7 +95,7 @@ pub(super) fn set<W: Work + 'static>(
     Err((timer.take_work().expect("nobody else has seen it"), None))
 }
 
-impl<W: Work + 'static> Timer<W> {
+impl<W: Timed> Timer<W> {
     fn schedule(&self) -> &Arc<Schedule> {
         self.pool.layer().expect("the timer was set in it")
     }
@@ -116,7 +120,7 @@ impl<W: Work + 'static> Timer<W> {
     }
 
     fn request(&self) -> Request<'_> {
-        Request { priority: 0, when_full: WhenFull::Wait, route: self.route.as_ref() }
+        Request { priority: 0, when_full: WhenFull::Wait, route: self.route.as_deref() }
     }
 
     /// Gives the stage that the submit has reached.
@@ -131,14 +135,14 @@ impl<W: Work + 'static> Timer<W> {
             Stage::WaitingForRoom(submission) => submission,
             other => return other,
         };
-        submission.was_accepted = !self.schedule().is_over(pool, self.is_periodic);
+        submission.was_accepted = !self.schedule().is_over(pool, W::IS_PERIODIC);
         if is_wanted {
             submission.when_full = WhenFull::Overfill;
         }
         match submission.poll(pool, Some(&Waker::from(self.clone()))) {
             // A shutdown that came just before it joined the line has not woken it.
             Poll::Pending
-                if submission.was_accepted && self.schedule().is_over(pool, self.is_periodic) =>
+                if submission.was_accepted && self.schedule().is_over(pool, W::IS_PERIODIC) =>
             {
                 self.advance(Stage::WaitingForRoom(submission), is_wanted)
             }
@@ -183,16 +187,17 @@ impl Stage {
     }
 }
 
-impl<W: Work + 'static> AnyTimer for Timer<W> {
+impl<W: Timed> AnyTimer for Timer<W> {
     fn is_periodic(&self) -> bool {
-        self.is_periodic
+        W::IS_PERIODIC
     }
 
-    fn submit(self: Arc<Self>) {
+    fn submit(self: Arc<Self>) -> bool {
         let mut state = self.state.lock();
         if !state.stage.is_open() {
-            return;
+            return false;
         }
+        let is_first_try = matches!(state.stage, Stage::Pending(_));
         let stage = mem::replace(&mut state.stage, Stage::Submitting { is_woken: false });
         let is_wanted = state.want.is_some();
         drop(state);
@@ -203,7 +208,8 @@ impl<W: Work + 'static> AnyTimer for Timer<W> {
         let Stage::Submitting { is_woken } = state.stage else {
             drop(state);
             self.tidy(next);
-            return self.schedule().close_one(&self.pool);
+            self.schedule().close_one(&self.pool);
+            return false;
         };
         state.stage = next;
         self.pass_on_want(state);
@@ -212,6 +218,7 @@ impl<W: Work + 'static> AnyTimer for Timer<W> {
         } else if is_woken {
             self.wake();
         }
+        is_first_try && is_waiting
     }
 
     fn cancel(&self, is_shutdown: bool) -> bool {
@@ -237,7 +244,7 @@ impl<W: Work + 'static> AnyTimer for Timer<W> {
         };
         // Termination waits for this, so a `Drop` or a waker mustn't wait for termination.
         let (is_open, role) = (stage.is_open(), role::enter(pool, Role::Hook));
-        if is_shutdown && !self.is_periodic && matches!(stage, Stage::Pending(_)) {
+        if is_shutdown && !W::IS_PERIODIC && matches!(stage, Stage::Pending(_)) {
             pool.count_cancelled();
         }
         self.tidy(stage);
@@ -258,7 +265,7 @@ impl<W: Work + 'static> AnyTimer for Timer<W> {
         if self.pool.is_inherited() || !role::holds_any_worker() {
             return;
         }
-        if let Err(deadlock) = self.pool.check_route(self.route.as_ref()) {
+        if let Err(deadlock) = self.pool.check_route(self.route.as_deref()) {
             deadlock.raise();
         }
         let lender = self.pool.lender_here();
@@ -277,7 +284,7 @@ impl<W: Work + 'static> AnyTimer for Timer<W> {
     }
 }
 
-impl<W: Work + 'static> Wake for Timer<W> {
+impl<W: Timed> Wake for Timer<W> {
     fn wake(self: Arc<Self>) {
         let mut state = self.state.lock();
         match &mut state.stage {
@@ -294,7 +301,7 @@ impl<W: Work + 'static> Wake for Timer<W> {
 /// What the pool is given when a timer is due.
 struct Fired<W>(Arc<Timer<W>>);
 
-impl<W: Work + 'static> Work for Fired<W> {
+impl<W: Timed> Work for Fired<W> {
     const KIND: Kind = Kind::Part;
 
     fn run(self, runner: Runner<'_>) -> Ended {

@@ -1,5 +1,8 @@
 //! Who gets the next free worker. The arithmetic of shares is tested on simulated time, in the library.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::Arc;
+
 use eager_pool::{LaneLimits, RejectionPolicy};
 
 use crate::common::*;
@@ -67,5 +70,31 @@ fn the_time_of_a_task_that_still_runs_counts_against_its_lane() {
         plain.open();
         eventually("both have run", || log.events().len() == 2);
         assert_eq!(log.events(), ["other", "busy"]);
+    });
+}
+
+#[test]
+fn tiny_tasks_of_a_serial_lane_keep_their_order_and_counts_whatever_interrupts_them() {
+    both_orders(|order| {
+        let pool =
+            sized(order, 2, 2, 256).rejection_policy(RejectionPolicy::Block).build().unwrap();
+        let lanes = pool.lanes(at_most(1)).unwrap();
+        let turns: Arc<[AtomicUsize; 3]> = Arc::default();
+        for n in rounds(30_000) {
+            let (lane, turns) = (lanes.lane(n % 3), turns.clone());
+            let task = move || assert_eq!(turns[n % 3].fetch_add(1, Relaxed), n / 3);
+            match n % 1_000 {
+                1 => drop(lane.submit(task).unwrap()),
+                2 => lane.task().start_within(HOUR).execute(task).unwrap(),
+                _ => lane.execute(task).unwrap(),
+            }
+            if n % 97 == 0 {
+                let stats = pool.stats();
+                assert_eq!(stats.completed as usize + stats.active + stats.queued, n + 1);
+            } else if n % 499 == 0 {
+                assert!(lane.running() <= 1);
+            }
+        }
+        assert_eq!(at_rest(&pool).completed, 30_000);
     });
 }

@@ -166,6 +166,90 @@ fn a_submitter_gets_the_room_that_the_hand_over_makes_in_a_full_lane() {
     }
 }
 
+/// A serial lane on one worker, which is held in the first task of a streak. The others are numbered
+/// from 0, and each checks that it is in order.
+fn in_a_streak(builder: Builder, limits: LaneLimits, tasks: usize) -> (Scene, Tally) {
+    let (mut scene, gate, ran) = (Scene::new(builder, limits), Gate::new(), Tally::new());
+    scene.lane.execute(gate.task()).unwrap();
+    for turn in 0..tasks {
+        let ran = ran.clone();
+        scene.lane.execute(move || assert_eq!(ran.raise(), turn)).unwrap();
+    }
+    // No time passes, so the first task counts as tiny.
+    std::mem::replace(&mut scene.gate, gate).open();
+    quiesce();
+    (scene, ran)
+}
+
+#[test]
+fn shutdown_now_during_a_streak_gives_back_whatever_has_not_started() {
+    check(Preemptions(4), &["none ran", "one ran", "both ran"], || {
+        let (scene, ran) = in_a_streak(sized(1, 1, 8), serial(), 2);
+        let left = race(|| {
+            scene.gate.open();
+            scene.pool.shutdown_now()
+        });
+        assert_eq!(
+            (ran.get() + left.len(), at_rest(&scene.pool).cancelled),
+            (2, left.len() as u64)
+        );
+        saw(["none ran", "one ran", "both ran"][ran.get()]);
+        left.into_iter().for_each(eager_pool::Task::run);
+    });
+}
+
+#[test]
+fn a_streak_is_counted_exactly_while_it_goes_on() {
+    check(Preemptions(4), &["none begun", "one begun", "both begun"], || {
+        let (scene, ran) = in_a_streak(sized(1, 1, 8), serial(), 2);
+        let (before, stats) = race(|| {
+            scene.gate.open();
+            (ran.get(), scene.pool.stats())
+        });
+        assert!(stats.queued <= 2 - before, "{stats}");
+        assert_eq!(stats.completed as usize + stats.active + stats.queued, 4, "{stats}");
+        assert_eq!(at_rest(&scene.pool).completed, 4);
+        saw(["both begun", "one begun", "none begun"][stats.queued]);
+    });
+}
+
+#[test]
+fn a_submitter_gets_the_room_that_a_streak_makes() {
+    check(Preemptions(4), &[], || {
+        let builder = sized(1, 1, 8).rejection_policy(RejectionPolicy::Block);
+        let limits = serial().queue_capacity(2);
+        let (scene, gate, stuck) = (Scene::new(builder, limits), Gate::new(), Gate::new());
+        [gate.task(), stuck.task()].into_iter().for_each(|task| scene.lane.execute(task).unwrap());
+        scene.gate.open();
+        quiesce();
+        scene.lane.execute(|| ()).unwrap();
+        race(|| {
+            gate.open();
+            scene.lane.execute(|| ()).unwrap();
+        });
+        assert_eq!((scene.lane.running(), scene.lane.queued()), (1, 2));
+        stuck.open();
+    });
+}
+
+#[test]
+fn a_higher_limit_during_a_streak_lets_its_tasks_go_to_another_worker() {
+    check(Preemptions(3), &[], || {
+        let (scene, gate, stuck) = (Scene::roomy(), Gate::new(), Gate::new());
+        let started = Tally::new();
+        scene.lane.execute(gate.task()).unwrap();
+        (0..2).for_each(|_| scene.lane.execute(held(&started, &stuck)).unwrap());
+        scene.gate.open();
+        quiesce();
+        race(|| {
+            gate.open();
+            scene.lane.set_limits(LaneLimits::new()).unwrap();
+        });
+        assert_eq!(started.get(), 2);
+        stuck.open();
+    });
+}
+
 #[test]
 fn a_key_that_is_reused_as_it_is_removed_has_one_lane_and_is_then_forgotten() {
     check(Preemptions(4), &[], || {

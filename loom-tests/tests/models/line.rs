@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use eager_pool::Handle;
 use loom_tests::Bound::Preemptions;
-use loom_tests::{advance, at_rest, block_on, check, quiesce, race, saw, script, Gate, Tally};
+use loom_tests::{
+    advance, allow_one_timer_thread, at_rest, block_on, check, quiesce, race, saw, script, Gate,
+    Tally,
+};
 
 use crate::handles::poll;
 use crate::scene::{beside, blocking, held};
@@ -192,6 +195,50 @@ fn a_thread_that_ends_its_nap_with_no_permit_passes_the_other_room_on() {
             advance(NAP);
         });
         assert_eq!((got_in.get(), wakes.get()), (1, 1));
+        stuck.open();
+    });
+}
+
+#[test]
+fn a_crowd_of_futures_is_woken_before_the_worker_sleeps() {
+    check(Preemptions(2), &[], || {
+        allow_one_timer_thread();
+        let ((pool, gate), last, wakes) = (blocking(16), Gate::new(), Tally::new());
+        // Only a pool that has a timer thread leaves a crowd unwatched.
+        pool.schedule(Duration::from_secs(1), || ()).unwrap().cancel();
+        (0..15).for_each(|_| pool.execute(|| ()).unwrap());
+        pool.execute(last.task()).unwrap();
+        let mut futures: Vec<_> = (0..9).map(|_| Box::pin(pool.submit_async(|| ()))).collect();
+        futures.iter_mut().for_each(|future| assert!(poll(future, &wakes).is_pending()));
+        // This settles, and so finds the crowd.
+        pool.reconfigure(Default::default()).unwrap();
+        gate.open();
+        quiesce();
+        assert_eq!(wakes.get(), 0, "the finishes were watched");
+        race(|| {
+            last.open();
+            pool.stats();
+        });
+        assert_eq!(wakes.get(), 9);
+    });
+}
+
+#[test]
+fn a_crowd_of_futures_is_woken_by_the_tick_if_the_worker_is_stuck() {
+    check(Preemptions(2), &[], || {
+        allow_one_timer_thread();
+        let ((pool, gate), stuck, wakes) = (blocking(16), Gate::new(), Tally::new());
+        pool.schedule(Duration::from_secs(1), || ()).unwrap().cancel();
+        (0..16).for_each(|_| pool.execute(stuck.task()).unwrap());
+        let mut futures: Vec<_> = (0..9).map(|_| Box::pin(pool.submit_async(|| ()))).collect();
+        futures.iter_mut().for_each(|future| assert!(poll(future, &wakes).is_pending()));
+        pool.reconfigure(Default::default()).unwrap();
+        quiesce();
+        race(|| {
+            gate.open();
+            advance(NAP);
+        });
+        assert_eq!(wakes.get(), 1);
         stuck.open();
     });
 }

@@ -1,0 +1,56 @@
+//! Giving way to a submitter that shares this thread's CPU.
+
+use std::time::{Duration, Instant};
+
+/// A sleep that ends this soon cost more than it saved.
+const SHORT: Duration = Duration::from_micros(20);
+const SHORT_SLEEPS_IN_A_ROW: u8 = 4;
+/// A yield that lasts this long, and brings few tasks, gave the CPU to somebody else.
+const LONG: Duration = Duration::from_micros(500);
+/// So none follows for this many times as long.
+const REST: u32 = 100;
+
+/// The OS may wake a worker on the submitter's own CPU. It then runs one task, spins in vain, sleeps and
+/// is woken for the next. If it yields instead, the submitter gets on, and an idle CPU can take it.
+#[derive(Default)]
+pub(crate) struct Yielder {
+    short_sleeps: u8,
+    rests_until: Option<Instant>,
+    /// How long the last yield took, until it has been judged.
+    took: Option<Duration>,
+}
+
+impl Yielder {
+    pub(crate) fn time_sleep<T>(&mut self, sleep: impl FnOnce() -> T) -> T {
+        let (start, value) = (Instant::now(), sleep());
+        let now = Instant::now();
+        let counts = now - start < SHORT && self.rests_until.map_or(true, |until| now > until);
+        self.short_sleeps = if counts { self.short_sleeps.saturating_add(1) } else { 0 };
+        value
+    }
+
+    pub(crate) fn is_due(&self) -> bool {
+        self.short_sleeps >= SHORT_SLEEPS_IN_A_ROW
+    }
+
+    /// Yields, if that is due.
+    pub(crate) fn give_way(&mut self) {
+        if self.is_due() {
+            let start = Instant::now();
+            std::thread::yield_now();
+            self.took = Some(start.elapsed());
+        }
+    }
+
+    /// `tasks` came since [`give_way`](Self::give_way) was called.
+    pub(crate) fn judge(&mut self, tasks: u64) {
+        let Some(took) = self.took.take() else { return };
+        let was_wasted = took > LONG && took.as_nanos() > SHORT.as_nanos() * u128::from(tasks);
+        if was_wasted {
+            self.rests_until = Instant::now().checked_add(took * REST);
+        }
+        if was_wasted || tasks == 0 {
+            self.short_sleeps = 0;
+        }
+    }
+}
