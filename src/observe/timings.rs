@@ -12,8 +12,8 @@ use crate::api::{Builder, Handle};
 impl Builder {
     /// Times every task, for [`Handle::timings`]. The default is false, and then no clock is read.
     ///
-    /// A timed task costs five clock reads, two of them of the thread's CPU clock, and makes even a
-    /// small closure too large to be stored inline.
+    /// A timed task costs three clock reads, and up to two more of the thread's CPU clock. It makes
+    /// even a small closure too large to be stored inline.
     pub fn timings(mut self, on: bool) -> Self {
         self.layers.timings = on;
         self
@@ -70,13 +70,13 @@ impl Timings {
     }
 
     /// From a task's start to its end. That leaves out the hooks, and any other task of the pool
-    /// that it ran itself, as [`join`](crate::JoinHandle::join) may.
+    /// that it ran itself, as the owner of a scope or a map may.
     pub fn run_time(&self) -> &Distribution {
         &self.run_time
     }
 
-    /// The part of the run time that a task's thread spent on a CPU. It is empty on a platform with
-    /// no thread CPU clock.
+    /// The part of the run time that a task's thread spent on a CPU. A run of under 5 µs counts in
+    /// full. It is empty on a platform with no thread CPU clock.
     pub fn cpu_time(&self) -> &Distribution {
         &self.cpu_time
     }
