@@ -4,7 +4,7 @@
 //! its worker is free and the pool has counted it. No user code runs under the lock here.
 #![allow(unsafe_code)]
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::task::Waker;
 
@@ -55,7 +55,7 @@ struct Member {
 /// Forgets members that have ended and lost their handles, so that a long scope stays small.
 #[derive(Default)]
 struct List {
-    members: Vec<Member>,
+    members: VecDeque<Member>,
     /// The length after the last sweep.
     swept: usize,
 }
@@ -67,7 +67,7 @@ impl List {
             self.members.retain(|member| !member.watcher.is_spent());
             self.swept = self.members.len();
         }
-        self.members.push(member);
+        self.members.push_back(member);
     }
 }
 
@@ -145,6 +145,7 @@ impl Members {
     /// What the results borrow must be valid until then.
     pub(super) unsafe fn close(&self, pool: &Arc<Pool>) -> Option<JoinError> {
         let helps = role::holds_worker(pool);
+        let is_visitor = !helps && role::holds_any_worker();
         let (mut running, mut ended) = (List::default(), List::default());
         loop {
             let mut state = self.state.lock();
@@ -173,16 +174,21 @@ impl Members {
                     running.push(member);
                 }
             }
-            // The newest first, since by its end most of the others have ended too.
-            while let Some(member) = running.members.pop() {
+            // The newest first, since by its end most of the others have ended too. But in a circle a
+            // visitor's tasks start only as it waits for each, so it keeps their order.
+            while let Some(last) = running.members.len().checked_sub(1) {
+                let index = if is_visitor { 0 } else { last };
+                let member = &running.members[index];
                 let is_lost = pool.is_inherited() && member.place.is_some();
                 if !member.watcher.header().is_published() && !is_lost {
                     if !(has_new && helps) {
-                        self.await_news(pool, &member, helps);
+                        self.await_news(pool, member, helps);
                     }
-                    running.members.push(member);
                     break;
-                } else if !member.watcher.is_spent() {
+                }
+                if let Some(member) =
+                    running.members.remove(index).filter(|m| !m.watcher.is_spent())
+                {
                     ended.push(member);
                 }
             }
@@ -191,7 +197,7 @@ impl Members {
             if running.members.is_empty() && !has_new && self.state.lock().new.members.is_empty() {
                 // SAFETY: the caller's promise.
                 let panic =
-                    ended.members.pop().and_then(|member| unsafe { member.watcher.discard() });
+                    ended.members.pop_back().and_then(|member| unsafe { member.watcher.discard() });
                 panic.into_iter().for_each(|panic| self.keep_panic(panic));
             }
         }

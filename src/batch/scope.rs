@@ -123,7 +123,7 @@ impl<'scope> Scope<'scope, '_> {
     /// before this returns, and is without the pool's hooks.
     ///
     /// The pool's own tasks can't wait for room, so they queue past the capacity. To keep memory
-    /// bounded, they run the new one in place once the scope has over 1,024 unfinished tasks.
+    /// bounded, they run the new one in place once the scope has had over 1,024 unfinished tasks.
     ///
     /// # Panics
     ///

@@ -50,6 +50,8 @@ pub(super) struct Window<'a, F, T> {
     helped: u64,
     checked: u64,
     left_to_worker: Option<u64>,
+    /// The last sleep was another pool's worker's, in a circle. No item would start while it lingered.
+    was_lending: bool,
     has_given_panic: bool,
     knows_of_close: bool,
     /// Invariant: if `'a` could shrink, an item could borrow what ends before its scope does.
@@ -168,6 +170,7 @@ impl<'a, F, T> Window<'a, F, T> {
             helped: 0,
             checked: 0,
             left_to_worker: None,
+            was_lending: false,
             has_given_panic: false,
             knows_of_close: false,
             borrows: PhantomData,
@@ -419,7 +422,7 @@ impl<F, T> Window<'_, F, T> {
         let unfinished = (self.taken - self.ended) as usize;
         let many = unfinished.saturating_sub(self.pool.ctl().workers()) / 2;
         let has_counted_down = |this: &Self| this.shared.countdown.load(Ordering::Acquire) <= 0;
-        if many > 1 && self.unsent.is_none() {
+        if many > 1 && self.unsent.is_none() && !self.was_lending {
             // With no more to send, nothing is gained by being woken before the last. A few are
             // worth spinning for, in steps that a spin can outlast.
             self.count_down_from(if wants_more || unfinished <= FEW { many } else { unfinished });
@@ -447,6 +450,7 @@ impl<F, T> Window<'_, F, T> {
             let sleep = self.pool.sleep_for_part(oldest.place, oldest.receiver.header());
             sleep.unwrap_or_else(|deadlock| deadlock.raise())
         });
+        self.was_lending = sleep.as_ref().is_some_and(|sleep| sleep.is_lending);
         sync::block_until(None, |waker| {
             if wants_any_end {
                 self.shared.leave_waker(waker);

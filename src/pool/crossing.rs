@@ -26,7 +26,7 @@ pub(super) struct Crossing {
 #[derive(Default)]
 pub(super) struct Circles {
     pub(super) count: usize,
-    /// Another pool's worker may be in the line.
+    /// Another pool's worker may be in the line with no time limit. In a circle it would get in.
     pub(super) has_waiter: bool,
 }
 

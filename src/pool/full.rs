@@ -110,7 +110,7 @@ impl Submission {
             let (is_foreign, wants) = (self.is_foreign, self.wants);
             let sleeper = Sleeper { waker, is_foreign, wants, may_grow, deadline };
             self.has_joined_line = true;
-            intake.circles.has_waiter |= self.crossing.is_some();
+            intake.circles.has_waiter |= self.crossing.is_some() && is_endless;
             let is_first = intake.join_line(blocked.position, self.route.as_ref(), sleeper);
             // Behind another, it is woken by the settles that are due to that one.
             let is_due = intake.line.is_due(census.room(intake.limits.capacity));

@@ -396,7 +396,9 @@ impl Pool {
         if !mem::take(&mut intake.line.has_ticked) && is_crowd && intake.alarms.has_thread() {
             // Futures that come and go wake the rest on their own thread, which is far cheaper.
             let head = intake.line.groups[&id_of(None)].asleep.first();
-            intake.line.step = head.is_some_and(|(_, head)| head.1.is_foreign).then_some(half);
+            if head.is_some_and(|(_, head)| head.1.is_foreign) {
+                intake.line.step = Some(half);
+            }
             finishes = finishes.max(if intake.line.step.is_some() { UNWATCHED } else { half });
             self.tick_at(intake, *now.get_or_insert_with(sync::now) + NAP);
         }

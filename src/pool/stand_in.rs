@@ -54,6 +54,8 @@ impl Loan {
 pub(crate) struct Sleep {
     _waits: Vec<Wait>,
     _crossing: Option<Crossing>,
+    /// The sleeper is a visitor in a circle, whose tasks may start only as it sleeps for each.
+    pub(crate) is_lending: bool,
 }
 
 /// What came of [`Pool::help`].
@@ -177,10 +179,12 @@ impl Pool {
     ) -> Result<Sleep, Deadlock> {
         let waits = self.begin_wait(place, cell)?;
         let crossing = self.begin_crossing();
+        let mut is_lending = false;
         if let Some(place) = place.filter(|_| crossing.is_some() && !role::holds_worker(self)) {
             self.lend(self.lender_here(), place);
+            is_lending = self.lock().circles.count > 0;
         }
-        Ok(Sleep { _waits: waits, _crossing: crossing })
+        Ok(Sleep { _waits: waits, _crossing: crossing, is_lending })
     }
 
     /// For a thread that is to wait for a task that is part of its own work. A worker runs it here,

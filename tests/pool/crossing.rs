@@ -93,6 +93,56 @@ fn a_circle_may_be_closed_by_a_wait_for_a_whole_pool() {
     });
 }
 
+/// The only worker of one pool joins a task of another, which does `wait` on the first.
+fn called_back(capacity: usize, policy: RejectionPolicy, wait: fn(&Handle)) {
+    both_orders(move |order| {
+        let [first, second] = [(); 2].map(|()| single(order, capacity, policy.clone()));
+        let (to_first, to_second) = (first.clone(), second.clone());
+        let call = move || to_second.submit(move || wait(&to_first)).unwrap().join().unwrap();
+        first.submit(call).unwrap().join().unwrap();
+    });
+}
+
+#[test]
+fn a_scope_in_a_circle_runs_its_tasks_oldest_first() {
+    for capacity in [0, 8] {
+        called_back(capacity, RejectionPolicy::Abort, |pool| {
+            let log = Log::new();
+            pool.scope(|s| {
+                s.spawn(|| (log.push(0), s.spawn(log.task(3))).0);
+                s.spawn(log.task(1));
+                s.spawn(log.task(2));
+            });
+            assert_eq!(log.events(), [0, 1, 2, 3]);
+        });
+    }
+}
+
+#[test]
+fn a_map_in_a_circle_gives_every_result_of_a_full_window() {
+    called_back(1_024, RejectionPolicy::Abort, |pool| {
+        assert!(pool.map(0..1_000, |n| n).map(Result::unwrap).eq(0..1_000));
+    });
+}
+
+#[test]
+fn a_submitter_with_a_time_limit_sleeps_in_a_circle_and_wakes_nobody() {
+    called_back(0, RejectionPolicy::BlockFor(10 * MOMENT), |pool| {
+        let (woken, to_pool) = (Latch::new(), pool.clone());
+        let waker = woken.waker();
+        let wait_for_room = move || {
+            let mut other = Box::pin(async move { to_pool.submit_async(|| ()).await.is_ok() });
+            assert!(poll_once(&mut other, &waker).is_pending());
+            other
+        };
+        let _other = std::thread::spawn(wait_for_room).join().unwrap();
+        for _ in 0..2 {
+            assert!(pool.execute(|| ()).is_err());
+        }
+        assert_eq!(woken.count(), 0);
+    });
+}
+
 #[test]
 fn a_chain_of_pools_with_no_circle_keeps_each_pools_max() {
     both_orders(|order| {
