@@ -245,7 +245,7 @@ fn a_higher_limit_during_a_streak_lets_its_tasks_go_to_another_worker() {
             gate.open();
             scene.lane.set_limits(LaneLimits::new()).unwrap();
         });
-        assert_eq!(started.get(), 2);
+        assert_eq!((started.get(), scene.pool.stats().active), (2, 2));
         stuck.open();
     });
 }
