@@ -3,12 +3,17 @@
 //! While one runs there, no thread of the process can start or exit, so each test has a process of
 //! its own. What they ask holds on every platform.
 
+#[allow(dead_code)]
+#[path = "pool/process.rs"]
+mod process;
+#[path = "pool/support.rs"]
+mod support;
+
 use std::cell::RefCell;
-use std::io::Read;
-use std::process::{self, Command, Stdio};
+use std::process::exit;
 use std::sync::mpsc;
-use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::thread;
+use std::time::Duration;
 
 use eager_pool::{global, Handle, ThreadPool};
 
@@ -21,30 +26,14 @@ thread_local! {
 }
 
 /// Runs `body` in a new process. Here, gives how many tasks left their mark by the time it ended.
-fn in_a_new_process(body: fn()) -> Option<usize> {
-    const CHILD: &str = "EAGER_POOL_TEST_CHILD";
-    if env::var_os(CHILD).is_some() {
-        body();
-        return None;
-    }
-    let test = thread::current().name().unwrap().to_owned();
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.args(["--exact", "--nocapture", &test]).env(CHILD, "1").stdout(Stdio::piped());
-    let (mut child, started) = (command.spawn().unwrap(), Instant::now());
-    while child.try_wait().unwrap().is_none() {
-        if started.elapsed() > 2 * LIMIT {
-            child.kill().unwrap();
-        }
-        thread::sleep(Duration::from_millis(10));
-    }
-    let mut output = String::new();
-    child.stdout.take().unwrap().read_to_string(&mut output).unwrap();
-    assert!(child.wait().unwrap().success(), "it failed or hung: {output}");
+fn marks_of(body: fn()) -> Option<usize> {
+    let process::Ending { status, output } = process::run_again(body)?;
+    assert!(status.success(), "it failed or hung: {output}");
     Some(output.matches(MARK).count())
 }
 
 fn every_task_runs(body: fn()) {
-    if let Some(marks) = in_a_new_process(body) {
+    if let Some(marks) = marks_of(body) {
         assert_eq!(marks, TASKS);
     }
 }
@@ -98,11 +87,11 @@ fn a_thread_local_pool_runs_its_timers() {
 
 #[test]
 fn a_thread_local_pool_lets_its_thread_end_the_process() {
-    in_a_new_process(|| {
+    marks_of(|| {
         let pool = ThreadPool::builder().threads(2).prestart(true).build().unwrap();
         (0..TASKS).for_each(|_| pool.execute(mark).unwrap());
         POOL.set(Some(pool));
-        process::exit(0);
+        exit(0);
     });
 }
 
@@ -147,9 +136,9 @@ fn the_shared_pool_drains_when_main_returns() {
 /// Windows kills the other threads first, and only then tells anyone of the exit.
 #[test]
 fn process_exit_drains_the_shared_pool_or_on_windows_does_not_wait_for_it() {
-    let marks = in_a_new_process(|| {
+    let marks = marks_of(|| {
         (0..TASKS).for_each(|_| global().execute(mark).unwrap());
-        process::exit(0);
+        exit(0);
     });
     let may_lose_tasks = cfg!(windows);
     assert!(marks.map_or(true, |marks| marks == TASKS || may_lose_tasks), "{marks:?}");
