@@ -1,12 +1,14 @@
 //! Reading a map's input on a thread of its own, so that results come out while it is quiet.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe};
 use std::task::Waker;
 use std::thread;
 
-use crate::pool::Pool;
+use crate::pool::{role, Pool};
 use crate::sync::{self, Arc, Mutex};
+use crate::task::{current, Context};
 
 /// The most items that are read before the consumer has come for them.
 const MOST_AHEAD: usize = 64;
@@ -34,6 +36,10 @@ struct State<I: Iterator> {
     is_closed: bool,
     consumer: Option<Waker>,
     thread: Option<Waker>,
+    /// The task that last asked. It waits for the reads, so they count as part of it.
+    asker: u64,
+    /// That task's, until the thread has taken it.
+    ancestry: Option<Option<Box<dyn Context>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,11 +71,37 @@ where
         is_closed: false,
         consumer: None,
         thread: None,
+        asker: 0,
+        ancestry: None,
     })));
     (Fed(buffer.clone()), buffer)
 }
 
+impl<I: Iterator> State<I> {
+    /// Gives an ancestry that the thread never took, to be dropped after the lock.
+    fn note_asker(&mut self) -> Option<Box<dyn Context>> {
+        if mem::replace(&mut self.asker, current::id()) == self.asker {
+            return None;
+        }
+        self.ancestry.replace(role::ancestry(None, role::Opener::here()))?
+    }
+}
+
 impl<I: Iterator> Buffer<I> {
+    /// For a consumer that can't [ask](Feed::ask), and has found nothing read.
+    fn wait_for_read(&self) {
+        sync::block_until(None, |waker| {
+            let mut state = self.0.lock();
+            let _older = state.note_asker();
+            (state.allowance, state.consumer) = (1, Some(waker.clone()));
+            let (is_over, thread) =
+                (state.is_closed || !state.reads.is_empty(), state.thread.take());
+            drop(state);
+            thread.into_iter().for_each(Waker::wake);
+            is_over
+        });
+    }
+
     fn stop(&self) {
         let mut state = self.0.lock();
         state.is_closed = true;
@@ -80,17 +112,25 @@ impl<I: Iterator> Buffer<I> {
 
     fn read_all(&self) {
         let Some(mut input) = self.0.lock().input.take() else { return };
+        let mut ancestry = None;
         loop {
-            let mut is_closed = false;
+            let (mut is_closed, mut newer) = (false, None);
             sync::block_until(None, |waker| {
                 let mut state = self.0.lock();
                 (state.thread, is_closed) = (Some(waker.clone()), state.is_closed);
+                newer = state.ancestry.take().or(newer.take());
                 is_closed || state.reads.len() < state.allowance
             });
             if is_closed {
                 return;
             }
-            let read = catch_unwind(AssertUnwindSafe(|| input.next()));
+            ancestry = newer.unwrap_or(ancestry);
+            let mut read = Ok(None);
+            let mut read_one = || read = catch_unwind(AssertUnwindSafe(|| input.next()));
+            match &ancestry {
+                Some(ancestry) => ancestry.run(&mut read_one),
+                None => read_one(),
+            }
             let mut state = self.0.lock();
             state.is_closed |= matches!(read, Ok(None));
             state.reads.push_back(read);
@@ -109,6 +149,7 @@ where
     fn ask(self: Arc<Self>, pool: &Arc<Pool>, allowance: usize) -> bool {
         let mut state = self.0.lock();
         state.allowance = allowance.min(MOST_AHEAD);
+        let _older = state.note_asker();
         if state.reader == Reader::Undecided {
             drop(state);
             let this = self.clone();
@@ -137,9 +178,14 @@ where
 impl<I: Iterator> Iterator for Fed<I> {
     type Item = I::Item;
 
-    /// If nothing has been read, it reads here: a map that is fed twice over has no thread for this one.
+    /// A map that is fed twice over calls this without asking. If this feed has no thread, it reads here.
     fn next(&mut self) -> Option<I::Item> {
         let mut state = self.0 .0.lock();
+        if state.reads.is_empty() && state.input.is_none() {
+            drop(state);
+            self.0.wait_for_read();
+            state = self.0 .0.lock();
+        }
         state.allowance = state.allowance.saturating_sub(1);
         let (read, input) = match state.reads.pop_front() {
             Some(read) => (Some(read), None),

@@ -75,9 +75,10 @@ impl Submission {
         }
         // The pool's own threads queue past the capacity where a wait could last for ever, or would
         // hold up a drain: the room that they would wait for may be theirs to make.
-        let is_endless = self.blocked.map_or(limit.is_none(), |blocked| blocked.gives_up.is_none());
+        let gives_up = self.blocked.map_or_else(|| sync::deadline_after(limit?), |b| b.gives_up);
+        let is_endless = gives_up.is_none();
         let is_own = role::is_inside(pool)
-            || job.kind() == Kind::Part && role::holds_worker(pool)
+            || role::holds_worker(pool)
             || self.crossing.is_some() && intake.circles.count > 0;
         if is_own && (is_endless || pool.ctl().is_shut_down())
             || self.when_full == WhenFull::Overfill
@@ -89,13 +90,9 @@ impl Submission {
         let blocked = *self.blocked.get_or_insert_with(|| {
             intake.counters.waiting_submitters += 1;
             let position = intake.line.new_position(self.route.as_ref(), now);
-            Blocked {
-                position,
-                since: now,
-                gives_up: limit.and_then(|limit| now.checked_add(limit)),
-            }
+            Blocked { position, since: now, gives_up }
         });
-        if blocked.gives_up.is_some_and(|gives_up| now >= gives_up) {
+        if gives_up.is_some_and(|gives_up| now >= gives_up) {
             return self.refuse_full(pool, intake, job, census);
         }
         let naps = self.naps && self.route.is_none() && now < blocked.since + NAP;

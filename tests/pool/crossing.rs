@@ -144,6 +144,11 @@ fn a_submitter_with_a_time_limit_sleeps_in_a_circle_and_wakes_nobody() {
 }
 
 #[test]
+fn a_time_limit_too_long_to_represent_is_no_limit_in_a_circle() {
+    called_back(0, RejectionPolicy::BlockFor(Duration::MAX), |pool| pool.execute(|| ()).unwrap());
+}
+
+#[test]
 fn a_chain_of_pools_with_no_circle_keeps_each_pools_max() {
     both_orders(|order| {
         let [first, second, third] = [(); 3].map(|()| single(order, 0, RejectionPolicy::Abort));

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc;
 use std::thread;
 
-use eager_pool::{Handle, LaneLimits, TryMapError};
+use eager_pool::{Handle, LaneLimits, RejectionPolicy, TryMapError};
 
 use crate::common::*;
 use crate::support::*;
@@ -235,6 +235,46 @@ fn a_failure_ends_a_fed_map_while_its_input_is_quiet() {
         requests.send(7).unwrap();
         let outcomes = Vec::from_iter(pool.try_map(input, Err::<(), u8>).feed_in_background());
         assert!(matches!(outcomes[..], [Err(TryMapError::Failed(7))]));
+    });
+}
+
+#[test]
+fn a_fed_input_may_wait_for_the_pool_that_its_consumer_holds() {
+    everywhere(1, |pool| {
+        let sum = |input: Box<dyn Iterator<Item = u32> + Send>| {
+            pool.map(input, |n| n).feed_in_background().map(Result::unwrap).sum::<u32>()
+        };
+        assert_eq!(sum(Box::new(pool.map(0..10, |n| n).flatten())), 45);
+        let own = pool.clone();
+        assert_eq!(
+            sum(Box::new((0..10).map(move |n| own.submit(move || n).unwrap().join().unwrap()))),
+            45
+        );
+    });
+}
+
+#[test]
+fn a_fed_input_goes_with_its_map_into_a_task_and_queues_past_the_capacity_there() {
+    watchdog(|| {
+        let pool =
+            threads(1).queue_capacity(0).rejection_policy(RejectionPolicy::Block).build().unwrap();
+        let own = pool.handle().clone();
+        let input = (0..10).map(move |n| own.submit(move || n).unwrap().join().unwrap());
+        let mut map = pool.map(input, |n: u32| n).max_in_flight(1).feed_in_background();
+        assert_eq!(map.next().unwrap().unwrap(), 0);
+        let rest = pool.submit(move || map.map(Result::unwrap).sum::<u32>()).unwrap();
+        assert_eq!(rest.join().unwrap(), 45);
+    });
+}
+
+#[test]
+fn a_map_that_is_fed_twice_over_gives_every_result() {
+    everywhere(2, |pool| {
+        for begun in [0, 1, 100] {
+            let mut map = pool.map(0..2_000, |n| n).feed_in_background();
+            assert!(map.by_ref().take(begun).map(Result::unwrap).eq(0..begun));
+            assert!(map.feed_in_background().map(Result::unwrap).eq(begun..2_000));
+        }
     });
 }
 
