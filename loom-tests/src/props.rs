@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker};
 
 use eager_pool::{model, Handle, Stats};
 use loom::sync::atomic::{AtomicBool, AtomicUsize};
@@ -25,15 +25,17 @@ impl Gate {
     }
 
     pub fn wait(&self) {
+        model::block_on(poll_fn(|cx| self.poll(cx)));
+    }
+
+    pub fn poll(&self, cx: &Context<'_>) -> Poll<()> {
         let (open, wakers) = &*self.0;
-        model::block_on(poll_fn(|cx| {
-            // A read-modify-write can't be stale, and loom doesn't switch between it and the push.
-            if open.fetch_or(false, Ordering::Acquire) {
-                return Poll::Ready(());
-            }
-            wakers.lock().unwrap().push(cx.waker().clone());
-            Poll::Pending
-        }));
+        // A read-modify-write can't be stale, and loom doesn't switch between it and the push.
+        if open.fetch_or(false, Ordering::Acquire) {
+            return Poll::Ready(());
+        }
+        wakers.lock().unwrap().push(cx.waker().clone());
+        Poll::Pending
     }
 
     /// A task that waits here.

@@ -1,9 +1,9 @@
 //! Tasks that borrow from the stack.
 #![allow(unsafe_code)]
 
+use std::fmt;
 use std::marker::PhantomData;
 use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe, Location};
-use std::{fmt, mem, process};
 
 use super::members::Members;
 use super::{Map, TryMapError};
@@ -11,7 +11,7 @@ use crate::api::Handle;
 use crate::os::stack;
 use crate::pool::role::{self, Role};
 use crate::pool::{Help, Place, Pool, Refusal, WhenFull};
-use crate::sync::{contain, local, Arc};
+use crate::sync::{abort_on_unwind, contain, local, Arc};
 use crate::task::cell::{self, Header, Receiver, Sender, Unpublished};
 use crate::task::{Ended, Fallback, Fate, Job, JoinError, Kind, Runner, Work};
 
@@ -75,14 +75,6 @@ impl Handle {
     where
         F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
     {
-        struct AbortOnDrop;
-
-        impl Drop for AbortOnDrop {
-            fn drop(&mut self) {
-                process::abort();
-            }
-        }
-
         let (pool, members, thread) = (self.pool(), Arc::new(Members::new()), thread_key());
         let is_shut_out = pool.check_route(self.route.as_ref()).is_err();
         let scope = Scope {
@@ -93,13 +85,11 @@ impl Handle {
             scope: PhantomData,
             env: PhantomData,
         };
-        let guard = AbortOnDrop;
         let result = catch_unwind(AssertUnwindSafe(|| body(&scope)));
         // SAFETY: `body` must work for any `'scope`, so all it has that lives so long is `scope` and
         // what lives for `'env`, and nothing that names `'scope` can get out of it. Both outlast
         // `close`, and this frame can't be left before `close` returns.
-        let unjoined = unsafe { scope.members.close(pool) };
-        mem::forget(guard);
+        let unjoined = abort_on_unwind(|| unsafe { scope.members.close(pool) });
 
         match (result, unjoined) {
             (Ok(value), None) => value,
@@ -127,7 +117,7 @@ impl<'scope> Scope<'scope, '_> {
     ///
     /// # Panics
     ///
-    /// If the caller is a task of the serial [lane](crate::Lane) that the scope is on.
+    /// If the scope was opened by a task of the serial [lane](crate::Lane) that it is on.
     #[track_caller]
     pub fn spawn<F, T>(&'scope self, task: F) -> ScopedJoinHandle<'scope, T>
     where
@@ -147,8 +137,10 @@ impl<'scope> Scope<'scope, '_> {
         let job = unsafe {
             Job::borrowing(Spawned { sender, members, task }, extras, Location::caller())
         };
-        let place = pool.submit(job, request).ok().flatten();
-        let unfinished = watcher.map_or(0, |watcher| members.add(watcher, place));
+        let (place, unfinished) = abort_on_unwind(|| {
+            let place = pool.submit(job, request).ok().flatten();
+            (place, watcher.map_or(0, |watcher| members.add(watcher, place)))
+        });
 
         match place {
             None if thread_key() == self.thread && stack::has_room() => {

@@ -13,7 +13,7 @@ use super::members::Members;
 use crate::api::Handle;
 use crate::os::prefetch;
 use crate::pool::{role, Help, Place, Pool, Refusal, Submission, WhenFull};
-use crate::sync::{self, contain, Arc, Ordering, Spinner};
+use crate::sync::{self, abort_on_unwind, contain, Arc, Ordering, Spinner};
 use crate::task::cell::{self, Outcome, Receiver, Watcher};
 use crate::task::{Fate, Job, JoinError};
 
@@ -332,10 +332,11 @@ impl<'a, F, T> Window<'a, F, T> {
     #[inline(never)]
     fn send_on(&mut self, waker: Option<&Waker>) -> bool {
         let Some(unsent) = &mut self.unsent else { return false };
-        let Poll::Ready(verdict) = unsent.0.poll(self.handle.pool(), waker) else { return false };
+        let poll = abort_on_unwind(|| unsent.0.poll(self.handle.pool(), waker));
+        let Poll::Ready(verdict) = poll else { return false };
         let (place, watcher) = (verdict.ok().flatten(), unsent.1.take());
-        self.unsent = None;
         self.enrol(watcher, place);
+        self.unsent = None;
         if let Some(slot) = self.slots.newest() {
             slot.place = place;
         }

@@ -48,8 +48,8 @@ impl Pool {
         Some(Crossing { circle, from, to: self.clone() })
     }
 
-    /// The pools on each chain of waits that leads from this one to any of `ends`.
-    fn on_the_way_to(self: &Arc<Self>, ends: &[Arc<Self>]) -> Vec<Arc<Self>> {
+    /// By id, this pool and each that a chain of waits leads to, with the pools that it waits for.
+    pub(super) fn reachable(self: &Arc<Self>) -> BTreeMap<u64, (Arc<Self>, Vec<Arc<Self>>)> {
         let (mut seen, mut next) = (BTreeMap::new(), vec![self.clone()]);
         while let Some(pool) = next.pop() {
             if !seen.contains_key(&pool.id) && !pool.is_inherited() {
@@ -59,6 +59,12 @@ impl Pool {
                 seen.insert(pool.id, (pool, awaited));
             }
         }
+        seen
+    }
+
+    /// The pools on each chain of waits that leads from this one to any of `ends`.
+    fn on_the_way_to(self: &Arc<Self>, ends: &[Arc<Self>]) -> Vec<Arc<Self>> {
+        let mut seen = self.reachable();
         let mut found: Vec<_> =
             ends.iter().filter_map(|end| Some(seen.remove(&end.id)?.0)).collect();
         let mut done = 0;

@@ -2,52 +2,21 @@
 //!
 //! A stand-in gives a waiting task a thread, but can't give it a place on a route whose running tasks
 //! are all waiting. So each task that blocks says which task it waits for, and the pool looks for a
-//! circle that passes through such a route.
+//! circle that passes through such a route. While pools wait for each other, it looks through them all.
+//!
+//! A stand-in may also be stuck in a task that had to go before the one it was sent for. That circle
+//! lacks only a thread, so its lender gets another.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use super::{role, Entry, Intake, Place, Pool, Route, Standing};
+use super::wait_graph::{Edge, Graph, Node, Stuck};
+use super::{role, Entry, Intake, Locked, Place, Pool, Route};
 use crate::sync::Arc;
 use crate::task::cell::Header;
-use crate::task::{current, Cause, Job, JoinError};
+use crate::task::{Cause, Job, JoinError};
 
-const WHY: &str = "waited for a later task of its own lane, which can never start: \
-                   the lane's max_running is used up by tasks that are waiting";
-
-/// A task, and a task that it can't end before.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Edge(Node, Node);
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Node {
-    Sourced(Entry),
-    /// Any other task, of any pool, by the [id](Header::id) of its cell.
-    Plain(usize),
-}
-
-impl Node {
-    fn here(pool: &Pool) -> Option<Self> {
-        role::sourced(pool).map(Self::Sourced).or_else(|| current::cell_id().map(Self::Plain))
-    }
-
-    fn of(place: Option<Place>, cell: Option<&Header>) -> Option<Self> {
-        match place {
-            Some(Place::Source(entry)) => Some(Self::Sourced(entry)),
-            _ => cell.map(|cell| Self::Plain(cell.id())),
-        }
-    }
-
-    fn entry(self) -> Option<Entry> {
-        match self {
-            Self::Sourced(entry) => Some(entry),
-            Self::Plain(_) => None,
-        }
-    }
-}
-
-/// Each with the number of threads in it: a task's scope may wait on several.
-pub(super) type Edges = BTreeMap<Edge, usize>;
+const WHY: &str = "waited for a task that can never start: \
+                   that task's lane has its max_running used up by tasks that are waiting";
 
 /// Keeps a wait on a pool's record until it is dropped, which takes that pool's lock.
 pub(crate) struct Wait(Arc<Pool>, Edge);
@@ -55,20 +24,7 @@ pub(crate) struct Wait(Arc<Pool>, Edge);
 impl Drop for Wait {
     fn drop(&mut self) {
         if !self.0.is_inherited() {
-            self.0.lock().remove_edge(self.1);
-        }
-    }
-}
-
-impl Intake {
-    fn add_edge(&mut self, edge: Edge) {
-        *self.edges.entry(edge).or_default() += 1;
-    }
-
-    fn remove_edge(&mut self, edge: Edge) {
-        match self.edges.get_mut(&edge) {
-            Some(threads) if *threads > 1 => *threads -= 1,
-            _ => _ = self.edges.remove(&edge),
+            self.0.lock().edges.remove(self.1);
         }
     }
 }
@@ -87,7 +43,7 @@ impl Deadlock {
         let Self(pool, entry) = self;
         let mut intake = pool.lock();
         let job = entry.and_then(|entry| pool.withdraw(&mut intake, Place::Source(entry)));
-        let cause: Cause = Arc::new(io::Error::other(format!("a task {WHY}")));
+        let cause = Cause::new(io::Error::other(format!("a task {WHY}")));
         pool.abandon(intake, Vec::from_iter(job), JoinError::no_thread(&cause));
     }
 }
@@ -106,7 +62,7 @@ impl Pool {
 
     /// Fails if this thread would wait for ever for the source's task in `place`.
     pub(super) fn check_wait(self: &Arc<Self>, place: Option<Place>) -> Result<(), Deadlock> {
-        self.record(role::sourced(self).map(Node::Sourced), Node::of(place, None)).map(drop)
+        self.record(Node::sourced_here(self), Node::of(self, place, None)).map(drop)
     }
 
     /// Says that this thread blocks on `cell`, whose task got `place` and may have started.
@@ -121,10 +77,14 @@ impl Pool {
             return Ok(Vec::new());
         }
         let others = role::other_pools_held_up(Some(self));
-        let pools = others.iter().map(|pool| (pool, None)).chain([(self, place)]);
-        pools
-            .map(|(pool, place)| pool.record(Node::here(pool), Node::of(place, Some(cell))))
-            .filter_map(Result::transpose)
+        let plain = Some(Node::Plain(cell.id()));
+        let at_home = others.iter().map(|pool| (pool, Node::here(pool), plain));
+        let here = (self, Node::here(self), Node::of(self, place, Some(cell)));
+        // The other pools know the task only by its cell.
+        let alias = (self, plain.filter(|_| !others.is_empty()), Node::of(self, place, None));
+        at_home
+            .chain([here, alias])
+            .filter_map(|(pool, own, awaited)| pool.record(own, awaited).transpose())
             .collect()
     }
 
@@ -137,24 +97,23 @@ impl Pool {
         job: &Job,
     ) -> Option<Wait> {
         intake.source.as_ref()?;
-        let edge = Edge(Node::here(self)?, Node::of(Some(place), job.header())?);
-        intake.add_edge(edge);
+        let edge = Edge(Node::here(self)?, Node::of(self, Some(place), job.header())?);
+        intake.edges.add(edge);
         Some(Wait(self.clone(), edge))
     }
 
     /// Says that whoever waits on the cell with this id, which had no place then, waits for `place`.
     pub(crate) fn link(self: &Arc<Self>, cell: usize, place: Place) -> Option<Wait> {
-        let edge = Edge(Node::Plain(cell), Node::of(Some(place), None)?);
-        self.lock().add_edge(edge);
+        let edge = Edge(Node::Plain(cell), Node::of(self, Some(place), None)?);
+        self.lock().edges.add(edge);
         self.end_deadlocks();
         Some(Wait(self.clone(), edge))
     }
 
     /// For a change that can make a wait endless as it sleeps, such as a lower limit on a route.
     pub(crate) fn end_deadlocks(self: &Arc<Self>) {
-        loop {
-            let Some(entry) = find_deadlock(&self.lock(), None) else { return };
-            Deadlock(self.clone(), Some(entry)).give_up_a_task();
+        while let Err(deadlock) = self.check(self.lock(), None) {
+            deadlock.give_up_a_task();
         }
     }
 
@@ -167,41 +126,57 @@ impl Pool {
             return Ok(None);
         };
         let (edge, mut intake) = (Edge(own, awaited), self.lock());
-        intake.add_edge(edge);
-        let Some(entry) = find_deadlock(&intake, Some(own)) else {
-            return Ok(Some(Wait(self.clone(), edge)));
-        };
-        // In the same step, or another thread could find the same deadlock, and both would give up.
-        intake.remove_edge(edge);
-        Err(Deadlock(self.clone(), Some(entry)))
+        intake.edges.add(edge);
+        self.check(intake, Some(edge)).map(|()| Some(Wait(self.clone(), edge)))
     }
-}
 
-/// Takes every waiting task to be stuck, and then lets off those that needn't be, until none can be.
-/// With `own`, only a deadlock that holds that task counts.
-fn find_deadlock(intake: &Intake, own: Option<Node>) -> Option<Entry> {
-    let source = intake.source.as_ref()?;
-    let mut stuck: BTreeSet<_> = intake.edges.keys().map(|wait| wait.0).collect();
-    while own.map_or(true, |own| stuck.contains(&own)) {
-        let mut on_route = BTreeMap::new();
-        for task in stuck.iter().filter_map(|task| task.entry()) {
-            *on_route.entry(task.route).or_insert(0) += 1;
+    /// Unlocks. If there is a `new` wait, only a deadlock that holds it counts, and takes it back. That is
+    /// one step, or another thread could find the same deadlock, and both would give up.
+    fn check(self: &Arc<Self>, mut intake: Locked<'_>, new: Option<Edge>) -> Result<(), Deadlock> {
+        let found = Graph(&[(self.id, &intake)]).find_deadlock(new.map(|edge| edge.0));
+        if let Some((_, entry)) = found {
+            new.into_iter().for_each(|edge| intake.edges.remove(edge));
+            return Err(Deadlock(self.clone(), Some(entry)));
         }
-        let is_shut_out = |task: Node| {
-            let Some(task) = task.entry() else { return false };
-            let stuck = on_route.get(&task.route).copied().unwrap_or(0);
-            matches!(source.standing(task), Standing::Held { most_running } if stuck >= most_running)
-        };
-        let endless =
-            intake.edges.keys().filter(|wait| stuck.contains(&wait.1) || is_shut_out(wait.1));
-        // This thread's own, if it has one. With none there is no deadlock, and later passes find fewer.
-        let held = endless.clone().filter(|wait| is_shut_out(wait.1));
-        let held = held.max_by_key(|wait| Some(wait.0) == own)?;
-        let still: BTreeSet<_> = endless.map(|wait| wait.0).collect();
-        if still.len() == stuck.len() {
-            return held.1.entry();
+        let is_in_circle = intake.circles.count > 0;
+        self.replace_stuck_stand_ins(intake);
+        if is_in_circle {
+            self.check_across_pools(new)?;
         }
-        stuck = still;
+        Ok(())
     }
-    None
+
+    /// Nothing else holds two intakes, and this takes them in the order of their ids.
+    fn check_across_pools(self: &Arc<Self>, new: Option<Edge>) -> Result<(), Deadlock> {
+        let pools = self.reachable();
+        let mut intakes: Vec<_> = pools.iter().map(|(&id, (pool, _))| (id, pool.lock())).collect();
+        let all: Vec<_> = intakes.iter().map(|(id, intake)| (*id, &**intake)).collect();
+        let Some((id, entry)) = Graph(&all).find_deadlock(new.map(|edge| edge.0)) else {
+            return Ok(());
+        };
+        if let Some((edge, own)) = new.zip(intakes.iter_mut().find(|(id, _)| *id == self.id)) {
+            own.1.edges.remove(edge);
+        }
+        Err(Deadlock(pools[&id].0.clone(), Some(entry)))
+    }
+
+    /// Unlocks.
+    fn replace_stuck_stand_ins(self: &Arc<Self>, mut intake: Locked<'_>) {
+        let ahead: Vec<_> = intake.stand_ins.ahead().collect();
+        if ahead.is_empty() {
+            return;
+        }
+        let is_stuck = |stuck: &Stuck, task| stuck.contains(&Node::Sourced(self.id, task));
+        let any_stuck = |stuck: &Stuck| ahead.iter().any(|ahead| is_stuck(stuck, ahead.0));
+        let is_behind = |stuck: &Stuck, task| {
+            let mut lost = ahead.iter().filter(|ahead| is_stuck(stuck, ahead.0));
+            lost.any(|(_, wanted)| wanted.contains(&Place::Source(task)))
+        };
+        let found = Graph(&[(self.id, &intake)]).find_stuck(None, any_stuck, is_behind);
+        let Some((stuck, _)) = found else { return };
+        for (_, task) in stuck.iter().filter_map(|task| task.entry()) {
+            intake.stand_ins.write_off(task);
+        }
+        self.settle(intake);
+    }
 }

@@ -148,6 +148,23 @@ impl Line {
         permit.is_past_capacity || permit.overfills != self.overfill.count
     }
 
+    /// Whether a waiter that came before `at` must still go first. Once futures have been woken in order,
+    /// it is their executor that says which is polled first, and one may never be.
+    pub(super) fn has_earlier(
+        &self,
+        route: Option<&Route>,
+        at: Option<Position>,
+        permit: Option<Permit>,
+    ) -> bool {
+        let Some(group) = self.groups.get(&id_of(route)) else { return false };
+        let asleep = group.asleep.first().map(|first| first.0);
+        let woken = group.woken.first().filter(|(_, (_, first))| {
+            permit.map_or(true, |own| own.lapses_at.or(first.lapses_at).is_none())
+        });
+        let mut earliest = asleep.into_iter().chain(woken.map(|first| first.0));
+        earliest.any(|number| at.map_or(true, |at| number < at.number))
+    }
+
     pub(super) fn new_position(&mut self, route: Option<&Route>, now: Instant) -> Position {
         self.last_number += 1;
         Position { route: id_of(route), number: self.last_number, since: now }

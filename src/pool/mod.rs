@@ -34,6 +34,7 @@ mod streak;
 mod submission;
 mod threads;
 mod tick;
+mod wait_graph;
 mod waiters;
 mod withdraw;
 mod worker;
@@ -169,7 +170,7 @@ struct Intake {
     factory: Factory,
     turns: outlet::Turns,
     stand_ins: stand_in::StandIns,
-    edges: deadlock::Edges,
+    edges: wait_graph::Edges,
     awaited: crossing::Awaited,
     circles: crossing::Circles,
     waiters: waiters::Waiters,

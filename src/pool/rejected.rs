@@ -159,7 +159,7 @@ impl Refusal {
     pub(crate) fn to_join_error(&self) -> JoinError {
         match self {
             Self::SpawnFailed(cause) => JoinError::no_thread(cause),
-            Self::Forked => JoinError::no_thread(&(Arc::new(io::Error::other(FORKED)) as Cause)),
+            Self::Forked => JoinError::no_thread(&Cause::new(io::Error::other(FORKED))),
             _ => JoinError::never_ran(Fate::Cancelled),
         }
     }
@@ -244,7 +244,7 @@ impl Pool {
         let mut intake = self.lock();
         intake.counters.submitted += 1;
         let refusal = match spawn_error {
-            Some(error) => Refusal::SpawnFailed(Arc::new(error)),
+            Some(error) => Refusal::SpawnFailed(Cause::new(error)),
             None => intake.closed_by.clone(),
         };
         let census = self.census(&mut intake);

@@ -123,7 +123,7 @@ impl Drop for WorkerThread {
             // The spawner counts the failure, once, whatever the factory answers.
             Some(Thread::Spawning) => drop(intake.threads.live.insert(id, Thread::DroppedUnrun)),
             Some(_detached_after_the_lock) => {
-                self.pool.fail_start(intake, self.reservation, Arc::new(dropped_unrun()), true);
+                self.pool.fail_start(intake, self.reservation, Cause::new(dropped_unrun()), true);
             }
             None => {}
         }
@@ -197,7 +197,7 @@ impl Pool {
                 threads.largest = threads.largest.max(self.ctl().workers() - threads.spawning);
             }
         }
-        (intake, result.map_err(|error| Arc::new(error) as Cause))
+        (intake, result.map_err(Cause::new))
     }
 
     pub(super) fn spawned(self: &Arc<Self>, intake: Locked<'_>, reservation: Reservation) {
@@ -239,7 +239,7 @@ impl Pool {
             let message = format!("on_thread_start panicked{}", message.unwrap_or_default());
             Err(io::Error::other(message).into())
         });
-        outcome.map_err(Cause::from)
+        outcome.map_err(Cause::new)
     }
 
     pub(crate) fn set_factory(&self, factory: Factory) {

@@ -33,7 +33,7 @@ const MOST_FOR_CALLERS: usize = 256;
 pub(super) fn too_many() -> Cause {
     let message =
         format!("the pool has {MAX_STAND_INS} stand-ins, each for a task that waits for another");
-    Arc::new(io::Error::other(message))
+    Cause::new(io::Error::other(message))
 }
 
 /// What a handle has told the pools as it waits. It must be given to [`Pool::end_loan`].
@@ -82,6 +82,8 @@ pub(super) struct StandIns {
     served: BTreeMap<u64, Lender>,
     /// Served lenders whose stand-in has yet to arrive. Any free one may.
     calls: VecDeque<u64>,
+    /// Tasks that stand-ins are running only because a wanted one must follow them, with the lenders.
+    ahead: BTreeMap<Entry, u64>,
     count: usize,
     /// Those that have no lender, whether starting, parked or on their way.
     free: usize,
@@ -100,6 +102,16 @@ impl StandIns {
 
     pub(super) fn is_repaid(&self, lender: u64) -> bool {
         !self.waiting.contains_key(&lender) && !self.served.contains_key(&lender)
+    }
+
+    /// Each task that a stand-in runs ahead of those that it was sent for, with those.
+    pub(super) fn ahead(&self) -> impl Iterator<Item = (Entry, &BTreeSet<Place>)> {
+        self.ahead.iter().filter_map(|(&task, id)| Some((task, &self.served.get(id)?.wanted)))
+    }
+
+    /// Lets the lender have another stand-in, since this one won't be back. The caller must settle.
+    pub(super) fn write_off(&mut self, ahead: Entry) {
+        self.ahead.remove(&ahead).into_iter().for_each(|lender| self.unserve(lender));
     }
 
     fn lender(&mut self, id: u64) -> &mut Lender {
@@ -177,8 +189,8 @@ impl Pool {
         place: Option<Place>,
         cell: &Header,
     ) -> Result<Sleep, Deadlock> {
-        let waits = self.begin_wait(place, cell)?;
         let crossing = self.begin_crossing();
+        let waits = self.begin_wait(place, cell)?;
         let mut is_lending = false;
         if let Some(place) = place.filter(|_| crossing.is_some() && !role::holds_worker(self)) {
             self.lend(self.lender_here(), place);
@@ -374,9 +386,13 @@ fn serve<'p>(pool: &'p Arc<Pool>, mut intake: Locked<'p>, id: u64) -> Option<Loc
     intake.stand_ins.free -= 1;
     let mut wanted = std::mem::take(&mut intake.stand_ins.lender(id).wanted);
     let place = pool.first_stranded(&mut intake, &mut wanted);
+    let taken = place.and_then(|place| pool.claim(&mut intake, place));
+    let entry = taken.as_ref().and_then(|taken| Some(taken.run?.entry));
+    let ahead = entry.filter(|&entry| !wanted.contains(&Place::Source(entry)));
     intake.stand_ins.lender(id).wanted = wanted;
+    intake.stand_ins.ahead.extend(ahead.map(|entry| (entry, id)));
     let mut wakeup = None;
-    if let Some(taken) = place.and_then(|place| pool.claim(&mut intake, place)) {
+    if let Some(taken) = taken {
         intake.counters.ran_on_caller += u64::from(matches!(place, Some(Place::Loose(_))));
         (intake, wakeup) = pool.run_here(intake, taken, false);
         if pool.is_inherited() {
@@ -385,7 +401,9 @@ fn serve<'p>(pool: &'p Arc<Pool>, mut intake: Locked<'p>, id: u64) -> Option<Loc
     }
     // Free in the step that showed the result, so that the lender's next wait finds this thread.
     intake.stand_ins.free += 1;
-    intake.stand_ins.unserve(id);
+    if ahead.map_or(true, |entry| intake.stand_ins.ahead.remove(&entry).is_some()) {
+        intake.stand_ins.unserve(id);
+    }
     pool.settle(intake);
     if let Some(wakeup) = wakeup {
         wakeup.wake();

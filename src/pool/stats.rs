@@ -63,7 +63,7 @@ pub struct Stats {
     /// Tasks given to a custom policy.
     pub forwarded: u64,
     /// Tasks cancelled before they started: by their handle, by a shutdown, or by dropping a map
-    /// or a `submit_async` that was waiting for room.
+    /// or a `submit_async` that was waiting for room. A scope still runs such a task of its own.
     pub cancelled: u64,
     /// Tasks that did not start in the time that they were given.
     pub expired: u64,

@@ -103,8 +103,18 @@ impl Pool {
 
     #[inline(never)]
     fn submit_slowly(self: &Arc<Self>, job: Job, request: Request<'_>) -> Verdict {
+        // Refused, it would be run by its scope, outside its route's order and limits.
+        let keeps_open = job.kind() == Kind::Part && request.route.is_some() && self.keep_open();
         let mut submission = Submission::new(job, request);
-        submission.naps = true;
+        (submission.naps, submission.was_accepted) = (true, keeps_open);
+        let verdict = self.block_on_submit(submission);
+        if keeps_open {
+            self.let_close();
+        }
+        verdict
+    }
+
+    fn block_on_submit(self: &Arc<Self>, mut submission: Submission) -> Verdict {
         if let Poll::Ready(verdict) = submission.poll(self, None) {
             return verdict;
         }
@@ -118,12 +128,13 @@ impl Pool {
             }
             submission.has_spun = false;
         }
-        let waker = Waker::from(Arc::new(sync::Unparker::current()));
+        let parker = sync::Parker::new();
+        let waker = Waker::from(parker.clone());
         loop {
             if let Poll::Ready(verdict) = submission.poll(self, Some(&waker)) {
                 return verdict;
             }
-            sync::park(submission.next_look());
+            parker.park(submission.next_look());
         }
     }
 }
@@ -138,7 +149,7 @@ pub(crate) struct Submission {
     pub(crate) when_full: WhenFull,
     /// Users' code polls it.
     pub(crate) is_foreign: bool,
-    /// It was accepted before any shutdown, and the caller [keeps the pool open](Pool::keep_open) for it.
+    /// A drain is to take it, and the caller [keeps the pool open](Pool::keep_open) for it.
     pub(crate) was_accepted: bool,
     /// It has a thread that sleeps until [`next_look`](Self::next_look).
     pub(super) naps: bool,
@@ -285,7 +296,7 @@ impl Submission {
                         pool,
                         intake,
                         job,
-                        Refusal::SpawnFailed(Arc::new(error)),
+                        Refusal::SpawnFailed(Cause::new(error)),
                         None,
                     );
                 } else if sync::now() >= deadline {
@@ -328,6 +339,12 @@ impl Submission {
 
     fn step(&mut self, pool: &Arc<Pool>, intake: &mut Intake, job: Job) -> Step {
         let may_grow = self.spawn_error.is_none() && !intake.outage.is_on();
+        if self.keeps_turn() && intake.line.len() > 0 {
+            let (route, at) = (self.route.as_ref(), self.blocked.map(|blocked| blocked.position));
+            if intake.line.has_earlier(route, at, self.permit) {
+                return Step::Full(job, pool.census(intake));
+            }
+        }
         if self.permit.is_none() && intake.line.len() > 0 {
             let mut census = pool.census(intake);
             if !may_grow {
@@ -338,6 +355,11 @@ impl Submission {
             }
         }
         pool.admit(intake, job, self.request(), may_grow)
+    }
+
+    /// One thread can have many futures and timers waiting, and a route must keep their order.
+    fn keeps_turn(&self) -> bool {
+        self.route.is_some() && self.when_full == WhenFull::Wait && !self.naps
     }
 
     fn is_welcome(&self, pool: &Pool) -> bool {
@@ -384,7 +406,7 @@ impl Submission {
     fn await_spawn(&mut self, pool: &Arc<Pool>, mut intake: Locked<'_>, job: Job) -> Poll<Verdict> {
         if role::has(pool, |role| role == Role::Spawner) {
             let error = io::Error::other("the thread factory submitted to a pool with no worker");
-            return self.refuse(pool, intake, job, Refusal::SpawnFailed(Arc::new(error)), None);
+            return self.refuse(pool, intake, job, Refusal::SpawnFailed(Cause::new(error)), None);
         }
         let until = Until::SpawnEnded(intake.threads.spawns_ended);
         self.spawn_wait = self.waker.take().map(|waker| intake.waiters.add(until, waker));

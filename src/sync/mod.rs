@@ -5,6 +5,7 @@
 pub(crate) mod loom;
 #[cfg(not(any(eager_pool_loom, eager_pool_shuttle)))]
 mod os;
+mod parker;
 #[cfg(eager_pool_shuttle)]
 mod shuttle;
 #[cfg(not(eager_pool_loom))]
@@ -17,18 +18,18 @@ mod yielder;
 pub(crate) use self::loom::*;
 #[cfg(not(any(eager_pool_loom, eager_pool_shuttle)))]
 pub(crate) use self::os::*;
+pub(crate) use self::parker::{block_on, block_until, Parker};
 #[cfg(eager_pool_shuttle)]
 pub(crate) use self::shuttle::*;
 #[cfg(not(eager_pool_loom))]
 pub(crate) use self::spin::Spinner;
-pub(crate) use self::unwind::{attempt, contain, panic_message, Payload};
+pub(crate) use self::unwind::{abort_on_unwind, attempt, contain, panic_message, Payload};
 #[cfg(not(any(eager_pool_loom, eager_pool_shuttle)))]
 pub(crate) use self::yielder::Yielder;
 pub(crate) use crossbeam_utils::CachePadded;
 // Reference counts carry no protocol here, so the models keep the real ones.
 pub(crate) use std::sync::{atomic::Ordering, Arc};
 
-use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 /// The standard library's, in the form in which loom's checks each access.
@@ -77,40 +78,4 @@ pub(crate) fn unique_id() -> u64 {
 /// The moment `timeout` from now, or `None` if that moment never comes.
 pub(crate) fn deadline_after(timeout: Duration) -> Option<Instant> {
     now().checked_add(timeout)
-}
-
-/// Polls on this thread, parking in between. Gives `None` once `deadline` has passed.
-///
-/// Every blocking call in the crate is its async twin run through here, so each wait has one
-/// protocol and not two.
-pub(crate) fn block_on<T>(
-    deadline: Option<Instant>,
-    mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
-) -> Option<T> {
-    let waker = Waker::from(Arc::new(Unparker::current()));
-    let mut cx = Context::from_waker(&waker);
-    loop {
-        if let Poll::Ready(value) = poll(&mut cx) {
-            return Some(value);
-        }
-        if deadline.is_some_and(|deadline| now() >= deadline) {
-            return None;
-        }
-        park(deadline);
-    }
-}
-
-/// As [`block_on`], for a test that leaves a waker to be woken. False once `deadline` has passed.
-pub(crate) fn block_until(
-    deadline: Option<Instant>,
-    mut is_ready: impl FnMut(&Waker) -> bool,
-) -> bool {
-    block_on(deadline, |cx| if is_ready(cx.waker()) { Poll::Ready(()) } else { Poll::Pending })
-        .is_some()
-}
-
-impl Wake for Unparker {
-    fn wake(self: Arc<Self>) {
-        self.unpark();
-    }
 }

@@ -20,6 +20,23 @@ pub(crate) fn attempt<T>(code: impl FnOnce() -> T) -> Option<T> {
         .ok()
 }
 
+/// For code that isn't meant to unwind, and that would leave a borrow dangling if it did.
+#[inline(always)]
+pub(crate) fn abort_on_unwind<T>(code: impl FnOnce() -> T) -> T {
+    struct Guard;
+
+    impl Drop for Guard {
+        fn drop(&mut self) {
+            std::process::abort();
+        }
+    }
+
+    let guard = Guard;
+    let value = code();
+    std::mem::forget(guard);
+    value
+}
+
 pub(crate) fn panic_message(payload: &Payload) -> Option<&str> {
     let literal = payload.downcast_ref::<&str>().copied();
     literal.or_else(|| payload.downcast_ref::<String>().map(String::as_str))

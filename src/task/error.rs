@@ -6,8 +6,8 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Mutex, PoisonError};
 use std::{fmt, io};
 
-use super::Fate;
-use crate::sync::{panic_message, Arc, Payload};
+use super::{Cause, Fate};
+use crate::sync::{panic_message, Payload};
 
 /// Why a task gave no value: it panicked, or it never ran.
 ///
@@ -31,9 +31,6 @@ enum Detail {
     Panic(Mutex<Box<Payload>>),
     NoThread(Cause),
 }
-
-/// Why a thread didn't start. Many tasks may be told the same.
-pub(crate) type Cause = Arc<dyn Error + Send + Sync>;
 
 impl JoinError {
     pub(crate) fn panicked(payload: Box<Payload>) -> Self {

@@ -4,6 +4,7 @@
 //! that have a result leave it in a [`cell`].
 
 mod block;
+mod cause;
 pub(crate) mod cell;
 pub(crate) mod current;
 mod error;
@@ -11,7 +12,7 @@ mod hooks;
 mod info;
 mod job;
 
-pub(crate) use self::error::Cause;
+pub(crate) use self::cause::Cause;
 pub use self::error::JoinError;
 #[cfg(feature = "timings")]
 pub(crate) use self::hooks::Stopwatch;

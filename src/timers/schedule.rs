@@ -1,6 +1,6 @@
 //! A pool's timers in order of time, behind one alarm.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::mem;
 // A gauge and a hint. Nothing is read on the strength of either, so the models needn't see them.
@@ -37,7 +37,7 @@ pub(crate) struct Schedule {
     state: Mutex<State>,
     /// Timers whose submits are to be begun, or gone on with now that they have been woken. It has a
     /// lock of its own, so that a ring holds up those who set timers only once.
-    due: Mutex<VecDeque<Arc<dyn AnyTimer>>>,
+    due: Mutex<Due>,
     start: Instant,
     /// Timers that are yet to get a place in the pool, or to be cancelled. They keep it open together.
     open: AtomicU32,
@@ -52,6 +52,16 @@ struct State {
     pending: Sorted<Key, Arc<dyn AnyTimer>>,
     /// The time by which the alarm is sure to ring.
     alarm: Option<Instant>,
+}
+
+type Timers = VecDeque<Arc<dyn AnyTimer>>;
+
+#[derive(Default)]
+struct Due {
+    timers: Timers,
+    /// The routes that a thread is submitting on, each with the timers that another has left to it. A
+    /// second thread steps in whenever the first is slow, and mustn't overtake it on a route.
+    busy: BTreeMap<usize, Timers>,
 }
 
 impl Schedule {
@@ -142,8 +152,8 @@ impl Schedule {
     /// put the thread factory on a worker that counts as free.
     pub(super) fn resume(self: &Arc<Self>, pool: &Arc<Pool>, timer: Arc<dyn AnyTimer>) {
         let mut due = self.due.lock();
-        due.push_back(timer);
-        let is_first = due.len() == 1;
+        due.timers.push_back(timer);
+        let is_first = due.timers.len() == 1;
         drop(due);
         if pool.ctl().has_reached(RunState::Tidying) {
             self.forget_due();
@@ -154,7 +164,20 @@ impl Schedule {
 
     /// A timer that was cancelled while it was due refers to the pool, and no ring may follow.
     fn forget_due(&self) {
-        let _dropped_after_the_lock = mem::take(&mut *self.due.lock());
+        let _dropped_after_the_lock = mem::take(&mut self.due.lock().timers);
+    }
+
+    /// For a thread that has made `route` busy.
+    fn submit_followers(&self, route: usize) {
+        loop {
+            let mut due = self.due.lock();
+            let Some(timer) = due.busy.get_mut(&route).and_then(Timers::pop_front) else {
+                due.busy.remove(&route);
+                return;
+            };
+            drop(due);
+            timer.submit();
+        }
     }
 
     fn ring_by(self: &Arc<Self>, pool: &Arc<Pool>, state: &mut State, at: Instant) {
@@ -180,12 +203,14 @@ impl Alarm for Schedule {
     fn ring(self: Arc<Self>, pool: &Arc<Pool>) {
         let now = sync::now();
         let (nanos, mut state, mut due) = (self.nanos(now), self.state.lock(), self.due.lock());
-        while let Some((_, timer)) = state.pending.pop_if(|key| key.0 <= nanos && due.len() < STEP)
+        let timers = &mut due.timers;
+        while let Some((_, timer)) =
+            state.pending.pop_if(|key| key.0 <= nanos && timers.len() < STEP)
         {
-            due.push_back(timer);
+            timers.push_back(timer);
         }
         self.pending.store(state.pending.len(), Relaxed);
-        let count = due.len();
+        let count = timers.len();
         drop(due);
         // The alarm is set again first, since a submit can be stuck in users' code.
         let next = state.pending.first().and_then(|(key, _)| self.due(key));
@@ -198,13 +223,21 @@ impl Alarm for Schedule {
         for _ in 0..STEP {
             let mut due = self.due.lock();
             // It was made long ago, on another thread.
-            if let Some(start) = due.get(AHEAD).map(|timer| Arc::as_ptr(timer).cast::<u8>()) {
+            if let Some(start) = due.timers.get(AHEAD).map(|timer| Arc::as_ptr(timer).cast::<u8>())
+            {
                 (0..3).for_each(|line| prefetch::for_write(start.wrapping_add(64 * line)));
             }
-            let Some(timer) = due.pop_front() else { return due.shrink_to(STEP) };
-            let is_crowd = due.len() >= CROWD;
+            let Some(timer) = due.timers.pop_front() else { return due.timers.shrink_to(STEP) };
+            let (is_crowd, route) = (due.timers.len() >= CROWD, timer.route_id());
+            if let Some(followers) = route.and_then(|route| due.busy.get_mut(&route)) {
+                followers.push_back(timer);
+                continue;
+            }
+            due.busy.extend(route.map(|route| (route, Timers::new())));
             drop(due);
-            if timer.submit() && is_crowd && !mem::replace(&mut has_napped, true) {
+            let is_full = timer.submit();
+            route.into_iter().for_each(|route| self.submit_followers(route));
+            if is_full && is_crowd && !mem::replace(&mut has_napped, true) {
                 sync::park(sync::deadline_after(NAP));
             }
         }

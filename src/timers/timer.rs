@@ -21,6 +21,8 @@ use crate::task::{Ended, Extras, Fate, Job, JoinError, Kind, Runner, Work};
 /// A timer, whatever its work.
 pub(super) trait AnyTimer: Send + Sync {
     fn is_periodic(&self) -> bool;
+    /// Tells its route from every other, if it has one.
+    fn route_id(&self) -> Option<usize>;
     /// Takes the submit as far as it goes without waiting. True if it has just found the pool full.
     fn submit(self: Arc<Self>) -> bool;
     /// True if this call is what keeps the task from running.
@@ -190,6 +192,10 @@ impl Stage {
 impl<W: Timed> AnyTimer for Timer<W> {
     fn is_periodic(&self) -> bool {
         W::IS_PERIODIC
+    }
+
+    fn route_id(&self) -> Option<usize> {
+        self.route.as_deref().map(|route| Arc::as_ptr(route).cast::<()>() as usize)
     }
 
     fn submit(self: Arc<Self>) -> bool {

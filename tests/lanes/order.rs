@@ -132,3 +132,16 @@ fn a_serial_lanes_map_and_scope_run_in_order_among_its_other_tasks() {
         }
     });
 }
+
+#[test]
+fn timers_keep_their_order_as_they_wait_for_a_full_lane() {
+    both_orders(|order| {
+        for capacity in [1, 8, 200] {
+            let (pool, log) = (pool_of(order, 2), Log::new());
+            let lane = pool.lane(at_most(1).queue_capacity(capacity)).unwrap();
+            (0..2_000).for_each(|n| _ = lane.schedule(MOMENT, log.task(n)).unwrap());
+            drop(pool);
+            assert!(log.events().into_iter().eq(0..2_000), "{:?}", log.events());
+        }
+    });
+}

@@ -26,6 +26,30 @@ fn a_drain_finishes_what_lanes_hold_in_order_and_takes_no_more() {
 }
 
 #[test]
+fn a_drain_takes_a_scopes_task_in_its_turn_whether_or_not_it_must_wait_for_room() {
+    both_orders(|order| {
+        for capacity in [1, 8] {
+            let (pool, log) = (pool_of(order, 4), Log::new());
+            let lane = pool.lane(at_most(1).queue_capacity(capacity)).unwrap();
+            let gate = occupy(&lane, 1);
+            lane.execute(log.task(0)).unwrap();
+            pool.shutdown();
+            let (own, tasks) = (lane.clone(), [1, 2].map(|n| log.task(n)));
+            let scope = elsewhere(&pool, move |_| {
+                own.scope(|s| tasks.into_iter().for_each(|task| _ = s.spawn(task)))
+            });
+            eventually("the scope waits", || {
+                pool.stats().waiting_submitters == 1 || lane.queued() == 3
+            });
+            gate.open();
+            scope.join().unwrap();
+            pool.wait_terminated();
+            assert_eq!(log.events(), [0, 1, 2]);
+        }
+    });
+}
+
+#[test]
 fn a_drain_keeps_to_the_rate() {
     both_orders(|order| {
         let pool = sized(order, 0, 2, 100).keep_alive(Duration::from_millis(1)).build().unwrap();

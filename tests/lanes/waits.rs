@@ -373,3 +373,51 @@ fn a_task_that_only_polled_a_handle_is_not_taken_to_wait_for_it() {
         assert_eq!(poller.unwrap().join().unwrap().join().unwrap(), 7);
     });
 }
+
+#[test]
+fn a_stand_in_that_is_stuck_in_an_earlier_task_of_the_lane_is_replaced() {
+    let waits: [fn(&Handle); 3] = [
+        join_one,
+        |lane| lane.scope(|scope| (0..3).for_each(|_| _ = scope.spawn(|| ()))),
+        |lane| lane.map(0..3, drop).for_each(Result::unwrap),
+    ];
+    both_orders(move |order| {
+        for wait in waits {
+            let (pool, gate) = (pool_of(order, 1), Gate::new());
+            let (ledger, tenant) = (serial(&pool), pool.lane(LaneLimits::new()).unwrap());
+            let (start, to_tenant) = (gate.task(), tenant.clone());
+            let posting = ledger.submit(move || (start(), wait(&to_tenant)).1).unwrap();
+            gate.wait_for(1);
+            let requests = [(); 3].map(|()| {
+                let ledger = ledger.clone();
+                tenant.submit(move || join_one(&ledger)).unwrap()
+            });
+            gate.open();
+            join_all([posting].into_iter().chain(requests)).into_iter().for_each(Result::unwrap);
+            at_rest(&pool);
+        }
+    });
+}
+
+#[test]
+fn when_serial_lanes_of_several_pools_wait_in_a_ring_one_gives_up_and_the_rest_finish() {
+    let waits: [fn(&Handle); 3] = [
+        join_one,
+        |lane| lane.scope(|scope| scope.spawn(|| ()).join().unwrap()),
+        |lane| lane.map(0..3, drop).for_each(Result::unwrap),
+    ];
+    both_orders(move |order| {
+        for (wait, size) in waits.into_iter().flat_map(|wait| [(wait, 2), (wait, 3)]) {
+            let pools = Vec::from_iter((0..size).map(|_| pool_of(order, 2)));
+            let lanes = Vec::from_iter(pools.iter().map(|pool| serial(pool)));
+            let all = Arc::new(Barrier::new(size));
+            let parents = (0..size).map(|n| {
+                let (all, next) = (all.clone(), lanes[(n + 1) % size].clone());
+                lanes[n].submit(move || (all.wait(), wait(&next)).1).unwrap()
+            });
+            let errors = join_all(Vec::from_iter(parents)).into_iter().filter_map(Result::err);
+            let [error] = Vec::from_iter(errors).try_into().unwrap();
+            assert_says_why(error);
+        }
+    });
+}

@@ -422,3 +422,31 @@ fn a_timer_thread_that_is_refused_gives_the_task_back_and_is_counted() {
         assert_eq!((stats.rejected, stats.spawn_failures), (1, 1));
     });
 }
+
+#[test]
+fn an_error_that_panics_as_it_is_dropped_unwinds_through_nobody() {
+    #[derive(Debug)]
+    struct Bomb;
+    impl std::fmt::Display for Bomb {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("no thread")
+        }
+    }
+    impl Error for Bomb {}
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            boom();
+        }
+    }
+
+    both_orders(|order| {
+        let pool =
+            sized(order, 1, 1, 0).thread_factory(|_| Err(io::Error::other(Bomb))).build().unwrap();
+        let earlier = refused(pool.execute(|| ()));
+        let mut ran = false;
+        pool.scope(|s| _ = s.spawn(|| ran = true));
+        assert!(ran);
+        // The pool has a newer cause by now, so this is the last owner.
+        drop(earlier);
+    });
+}

@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use eager_pool::{Builder, Lane, LaneLimits, RejectionPolicy, ThreadPool};
 use loom_tests::Bound::Preemptions;
-use loom_tests::{advance, at_rest, check, quiesce, race, saw, Gate, Tally};
+use loom_tests::{
+    advance, allow_one_timer_thread, at_rest, block_on, check, quiesce, race, saw, Gate, Tally,
+};
 
+use crate::handles::poll;
 use crate::scene::{held, idle, sized, Capture};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -270,5 +273,52 @@ fn a_key_that_is_reused_as_it_is_removed_has_one_lane_and_is_then_forgotten() {
         stuck.open();
         quiesce();
         assert_eq!((at_rest(&pool).completed, Arc::strong_count(&key)), (5, 1));
+    });
+}
+
+#[test]
+fn a_stand_in_that_gets_stuck_in_an_earlier_task_is_replaced_whichever_wait_comes_last() {
+    check(Preemptions(2), &[], || {
+        let (pool, gate) = (sized(1, 1, 16).build().unwrap(), Gate::new());
+        let [ledger, tenant] =
+            [serial(), LaneLimits::new()].map(|limits| pool.lane(limits).unwrap());
+        let join_one = |lane: &Lane| lane.submit(|| ()).unwrap().join().unwrap();
+        let (start, to_tenant) = (gate.task(), tenant.clone());
+        ledger.execute(move || (start(), join_one(&to_tenant)).1).unwrap();
+        quiesce();
+        tenant.execute(move || join_one(&ledger)).unwrap();
+        race(|| gate.open());
+        assert_eq!(at_rest(&pool).completed, 4);
+    });
+}
+
+#[test]
+fn a_drain_takes_a_scopes_task_behind_the_one_that_is_running() {
+    check(Preemptions(3), &["in the lane", "after the end"], || {
+        let (scene, turns) = (Scene::new(sized(1, 1, 8), serial()), Tally::new());
+        scene.pool.shutdown();
+        race(|| {
+            scene.gate.open();
+            scene.lane.scope(|scope| _ = scope.spawn(scene.later(&turns)));
+        });
+        scene.pool.wait_terminated();
+        assert_eq!(turns.get(), 1);
+        saw(["in the lane", "after the end"][scene.pool.stats().cancelled as usize]);
+    });
+}
+
+#[test]
+fn a_future_that_has_been_woken_for_a_lane_is_not_overtaken_by_a_newer_one() {
+    check(Preemptions(2), &[], || {
+        allow_one_timer_thread();
+        let scene = Scene::new(sized(1, 1, 8), serial().queue_capacity(0));
+        let mut futures = [(); 2].map(|()| Box::pin(scene.lane.submit_async(|| ())));
+        let woken = Tally::new();
+        assert!(poll(&mut futures[0], &woken).is_pending());
+        race(|| {
+            scene.gate.open();
+            assert!(poll(&mut futures[1], &woken).is_pending());
+        });
+        futures.into_iter().for_each(|future| block_on(future).unwrap().join().unwrap());
     });
 }

@@ -234,3 +234,22 @@ fn futures_that_nobody_polls_hold_up_neither_a_blocked_submitter_nor_wait_idle()
         });
     }
 }
+
+#[test]
+fn a_wake_up_outlasts_users_code_that_parks_during_the_poll() {
+    check(Unbounded, &[], || {
+        let (outer, inner) = (Gate::new(), Gate::new());
+        // This makes the thread's token, which loom must see made before another thread uses it.
+        block_on(async {});
+        let (opens_outer, opens_inner) = (outer.clone(), inner.clone());
+        race(|| {
+            let opener = loom_tests::spawn(move || (opens_outer.open(), opens_inner.open()));
+            block_on(std::future::poll_fn(|cx| {
+                let poll = outer.poll(cx);
+                inner.wait();
+                poll
+            }));
+            opener.join().unwrap();
+        });
+    });
+}
