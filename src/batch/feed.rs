@@ -36,7 +36,7 @@ struct State<I: Iterator> {
     is_closed: bool,
     consumer: Option<Waker>,
     thread: Option<Waker>,
-    /// The task that last asked. It waits for the reads, so they count as part of it.
+    /// The task that last asked. It may wait for the reads, so they lend its worker.
     asker: u64,
     /// That task's, until the thread has taken it.
     ancestry: Option<Option<Box<dyn Context>>>,
@@ -83,7 +83,8 @@ impl<I: Iterator> State<I> {
         if mem::replace(&mut self.asker, current::id()) == self.asker {
             return None;
         }
-        self.ancestry.replace(role::ancestry(None, role::Opener::here()))?
+        // Not its place on a lane: it may never wait for what is read ahead.
+        self.ancestry.replace(role::ancestry(None, role::Opener::default()))?
     }
 }
 

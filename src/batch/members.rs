@@ -145,7 +145,7 @@ impl Members {
     /// What the results borrow must be valid until then.
     pub(super) unsafe fn close(&self, pool: &Arc<Pool>) -> Option<JoinError> {
         let helps = role::holds_worker(pool);
-        let is_visitor = !helps && role::holds_any_worker();
+        let lends = role::holds_any_worker();
         let (mut running, mut ended) = (List::default(), List::default());
         loop {
             let mut state = self.state.lock();
@@ -174,10 +174,10 @@ impl Members {
                     running.push(member);
                 }
             }
-            // The newest first, since by its end most of the others have ended too. But in a circle a
-            // visitor's tasks start only as it waits for each, so it keeps their order.
+            // The newest first, since by its end most of the others have ended too. But a stand-in
+            // runs one at a time, and a lender must wait for the oldest, or none might be coming for it.
             while let Some(last) = running.members.len().checked_sub(1) {
-                let index = if is_visitor { 0 } else { last };
+                let index = if lends { 0 } else { last };
                 let member = &running.members[index];
                 let is_lost = pool.is_inherited() && member.place.is_some();
                 if !member.watcher.header().is_published() && !is_lost {
@@ -224,6 +224,8 @@ impl Members {
 
 /// Runs a task without the pool's hooks or counters.
 fn run_orphan(pool: &Arc<Pool>, job: Job) {
+    // The task that this thread is running can't end before this one.
+    let _wait = job.header().map(|cell| pool.begin_wait(None, cell));
     let mut job = Some(job);
     let mut run = || {
         let Some(job) = job.take() else { return };

@@ -48,6 +48,8 @@ pub struct Scope<'scope, 'env: 'scope> {
     thread: usize,
     /// The scope's own thread holds the only place on its lane.
     is_shut_out: bool,
+    /// It is on a lane, and older than any shutdown. Refused, a task would run outside the lane's limits.
+    outlasts_shutdown: bool,
     /// Invariant: if `'scope` could shrink, a task could borrow what ends before the scope does.
     scope: PhantomData<&'scope mut &'scope ()>,
     env: PhantomData<&'env mut &'env ()>,
@@ -82,6 +84,7 @@ impl Handle {
             members,
             thread,
             is_shut_out,
+            outlasts_shutdown: self.route.is_some() && !pool.ctl().is_shut_down(),
             scope: PhantomData,
             env: PhantomData,
         };
@@ -138,7 +141,7 @@ impl<'scope> Scope<'scope, '_> {
             Job::borrowing(Spawned { sender, members, task }, extras, Location::caller())
         };
         let (place, unfinished) = abort_on_unwind(|| {
-            let place = pool.submit(job, request).ok().flatten();
+            let place = pool.submit_as(job, request, self.outlasts_shutdown).ok().flatten();
             (place, watcher.map_or(0, |watcher| members.add(watcher, place)))
         });
 

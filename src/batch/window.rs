@@ -12,7 +12,7 @@ use super::item::{Item, Shared};
 use super::members::Members;
 use crate::api::Handle;
 use crate::os::prefetch;
-use crate::pool::{role, Help, Place, Pool, Refusal, Submission, WhenFull};
+use crate::pool::{before_waiting, role, Help, Place, Pool, Refusal, Submission, WhenFull};
 use crate::sync::{self, abort_on_unwind, contain, Arc, Ordering, Spinner};
 use crate::task::cell::{self, Outcome, Receiver, Watcher};
 use crate::task::{Fate, Job, JoinError};
@@ -446,6 +446,7 @@ impl<F, T> Window<'_, F, T> {
         if Spinner::spin_on_this_thread(|| has_news(self)) {
             return;
         }
+        before_waiting();
         // In any order, the iterator can't end before its oldest item has.
         let sleep = self.slots.from(0).map(|oldest| {
             let sleep = self.pool.sleep_for_part(oldest.place, oldest.receiver.header());

@@ -17,7 +17,7 @@ use super::shares::{Contenders, Share};
 use super::waiting::Waiting;
 use super::LaneLimits;
 use crate::os::prefetch;
-use crate::pool::{Backlog, Entry, Jobs, Room, Route, Run, Source, Standing, STREAK_TIME};
+use crate::pool::{Backlog, Entry, Jobs, Pick, Room, Route, Run, Source, Standing, STREAK_TIME};
 use crate::sync::{self, Arc};
 use crate::task::Job;
 
@@ -317,11 +317,11 @@ impl Source for Scheduler {
         entry
     }
 
-    fn take(&mut self, on: Option<Entry>, now: Instant) -> Option<(Job, Run)> {
+    fn take(&mut self, pick: Pick, now: Instant) -> Option<(Job, Run)> {
         self.advance_to(now);
-        let slot = match on {
-            Some(entry) => entry.route,
-            None => {
+        let slot = match pick {
+            Pick::NextOn(entry) | Pick::Exactly(entry) => entry.route,
+            Pick::Any => {
                 let (slot, usage) =
                     self.contenders.least(self.now, |slot| &self.lanes[slot].share)?;
                 self.contenders.note_pick(usage);
@@ -330,7 +330,10 @@ impl Source for Scheduler {
             }
         };
         let lane = self.lanes.get_mut(slot).filter(|lane| lane.ready > 0)?;
-        let (serial, job) = lane.waiting.pop_if(|_| true)?;
+        let (serial, job) = match pick {
+            Pick::Exactly(entry) => (entry.serial, lane.waiting.remove(entry.serial)?),
+            _ => lane.waiting.pop_if(|_| true)?,
+        };
         self.waiting -= 1;
         self.contenders.start(&mut lane.share, self.now);
         if let Some(rate) = &mut lane.rate {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::lane::Record;
 use super::scheduler::Scheduler;
 use super::LaneLimits;
-use crate::pool::{Route, Run, Source};
+use crate::pool::{Pick, Route, Run, Source};
 use crate::task::cell::Unpublished;
 use crate::task::{Ended, Job, JoinError, Kind, Runner, Work};
 
@@ -69,7 +69,7 @@ impl Simulation {
         let (end, mut shares) = (self.now + time, vec![0.0; self.tenants.len()]);
         while self.now < end {
             while self.running.len() < self.workers {
-                let Some((_, run)) = self.scheduler.take(None, self.now) else { break };
+                let Some((_, run)) = self.scheduler.take(Pick::Any, self.now) else { break };
                 self.running.push((self.now + self.tenants[self.owner(run)].cost, run));
                 self.submit(self.owner(run));
             }
@@ -122,7 +122,7 @@ fn a_very_long_task_counts_while_it_runs_and_not_again_as_it_ends() {
     let mixed = weighing(1);
     simulation.scheduler.push(&mixed, Job::new(Token, None, Location::caller()));
     simulation.owners.push(0);
-    let (_, long) = simulation.scheduler.take(None, simulation.now).unwrap();
+    let (_, long) = simulation.scheduler.take(Pick::Any, simulation.now).unwrap();
     simulation.running.push((simulation.now + 3_000 * MS, long));
     simulation.add(Some(mixed), MS);
     simulation.add(Some(weighing(1)), MS);

@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use super::{role, Pool};
+use super::{before_waiting, role, Pool};
 use crate::sync::Arc;
 
 /// The pools that this one's workers are waiting for, by id, each with the number of waits.
@@ -34,6 +34,7 @@ impl Pool {
     /// Says that this thread may wait for this pool's tasks, until the value is dropped.
     #[inline]
     pub(super) fn begin_crossing(self: &Arc<Self>) -> Option<Crossing> {
+        before_waiting();
         let mut from = role::other_pools_held_up(Some(self));
         from.retain(|pool| !pool.is_inherited());
         if from.is_empty() || self.is_inherited() {

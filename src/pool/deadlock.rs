@@ -3,13 +3,10 @@
 //! A stand-in gives a waiting task a thread, but can't give it a place on a route whose running tasks
 //! are all waiting. So each task that blocks says which task it waits for, and the pool looks for a
 //! circle that passes through such a route. While pools wait for each other, it looks through them all.
-//!
-//! A stand-in may also be stuck in a task that had to go before the one it was sent for. That circle
-//! lacks only a thread, so its lender gets another.
 
 use std::io;
 
-use super::wait_graph::{Edge, Graph, Node, Stuck};
+use super::wait_graph::{Edge, Graph, Node};
 use super::{role, Entry, Intake, Locked, Place, Pool, Route};
 use crate::sync::Arc;
 use crate::task::cell::Header;
@@ -139,7 +136,7 @@ impl Pool {
             return Err(Deadlock(self.clone(), Some(entry)));
         }
         let is_in_circle = intake.circles.count > 0;
-        self.replace_stuck_stand_ins(intake);
+        drop(intake);
         if is_in_circle {
             self.check_across_pools(new)?;
         }
@@ -158,25 +155,5 @@ impl Pool {
             own.1.edges.remove(edge);
         }
         Err(Deadlock(pools[&id].0.clone(), Some(entry)))
-    }
-
-    /// Unlocks.
-    fn replace_stuck_stand_ins(self: &Arc<Self>, mut intake: Locked<'_>) {
-        let ahead: Vec<_> = intake.stand_ins.ahead().collect();
-        if ahead.is_empty() {
-            return;
-        }
-        let is_stuck = |stuck: &Stuck, task| stuck.contains(&Node::Sourced(self.id, task));
-        let any_stuck = |stuck: &Stuck| ahead.iter().any(|ahead| is_stuck(stuck, ahead.0));
-        let is_behind = |stuck: &Stuck, task| {
-            let mut lost = ahead.iter().filter(|ahead| is_stuck(stuck, ahead.0));
-            lost.any(|(_, wanted)| wanted.contains(&Place::Source(task)))
-        };
-        let found = Graph(&[(self.id, &intake)]).find_stuck(None, any_stuck, is_behind);
-        let Some((stuck, _)) = found else { return };
-        for (_, task) in stuck.iter().filter_map(|task| task.entry()) {
-            intake.stand_ins.write_off(task);
-        }
-        self.settle(intake);
     }
 }

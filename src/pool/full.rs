@@ -69,7 +69,9 @@ impl Submission {
         census: Census,
         limit: Option<Duration>,
     ) -> Poll<Verdict> {
-        if self.permit.is_some_and(|permit| intake.line.is_good_past_capacity(permit)) {
+        if self.permit.is_some_and(|permit| intake.line.is_good_past_capacity(permit))
+            && !self.is_out_of_turn(&intake)
+        {
             self.permit = None;
             return self.push(pool, intake, job);
         }

@@ -50,12 +50,12 @@ pub(crate) use self::rejected::Refusal;
 pub use self::rejected::{RejectReason, Rejected, SubmitError};
 pub use self::role::cancellation_requested;
 pub(crate) use self::seam::{
-    Backlog, Entry, Event, Jobs, Layer, Layers, Place, Room, Route, Run, Source, Standing,
+    Backlog, Entry, Event, Jobs, Layer, Layers, Pick, Place, Room, Route, Run, Source, Standing,
 };
 pub(crate) use self::spawn::Factory;
 pub use self::spawn::WorkerThread;
 pub use self::stand_in::MAX_STAND_INS;
-pub(crate) use self::stand_in::{Help, Loan};
+pub(crate) use self::stand_in::{before_waiting, Help, Loan};
 pub use self::stats::Stats;
 pub(crate) use self::streak::STREAK_TIME;
 pub(crate) use self::submission::{Request, Submission, Verdict, WhenFull};

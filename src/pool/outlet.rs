@@ -7,7 +7,7 @@ use slab::Slab;
 
 use super::stats::Fates;
 use super::streak::Streak;
-use super::{Entry, Intake, Pool, Run};
+use super::{Entry, Intake, Pick, Pool, Run};
 use crate::os::coarse_clock::CoarseInstant;
 use crate::queue::{Chunk, QueueOrder};
 use crate::sync::{self, Arc, AtomicU64, CachePadded, Mutex, MutexGuard, Ordering};
@@ -154,7 +154,11 @@ impl Pool {
         let shares_turns = intake.backlog.ready > 0;
         let mut taken = None;
         if let Some(entry) = intake.turns.owed.pop() {
-            taken = self.take_from_source(intake, Some(entry), *now.get_or_insert_with(sync::now));
+            taken = self.take_from_source(
+                intake,
+                Pick::NextOn(entry),
+                *now.get_or_insert_with(sync::now),
+            );
         }
         // A task that has been promised a worker of its own isn't waiting for a turn.
         if shares_turns
@@ -162,7 +166,7 @@ impl Pool {
             && (intake.queue.is_empty()
                 || !intake.turns.source_was_last && intake.queue.next_waiting().is_some())
         {
-            taken = self.take_from_source(intake, None, *now.get_or_insert_with(sync::now));
+            taken = self.take_from_source(intake, Pick::Any, *now.get_or_insert_with(sync::now));
         }
         intake.turns.source_was_last = taken.is_some();
 
@@ -191,10 +195,10 @@ impl Pool {
     pub(super) fn take_from_source(
         self: &Arc<Self>,
         intake: &mut Intake,
-        on: Option<Entry>,
+        pick: Pick,
         now: Instant,
     ) -> Option<Taken> {
-        let (job, run) = intake.source().take(on, now)?;
+        let (job, run) = intake.source().take(pick, now)?;
         intake.backlog.ready -= 1;
         self.recount(intake);
         Some(Taken { job, run: Some(run) })

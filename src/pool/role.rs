@@ -107,6 +107,11 @@ pub(crate) fn holds_any_worker() -> bool {
     with_roles(|roles| roles.iter().any(|(_, role)| role.is_held_up()))
 }
 
+/// The pool that this thread is a worker or a stand-in of.
+pub(super) fn employer() -> Option<Arc<Pool>> {
+    with_roles(|roles| Some(roles.iter().find(|(_, role)| *role == Role::Worker)?.0.clone()))
+}
+
 pub(super) fn set_home(pool: &Pool) {
     HOME.with(|home| home.set(pool.id));
 }

@@ -89,6 +89,16 @@ pub(crate) struct Entry {
     pub(crate) serial: u64,
 }
 
+/// Which ready task the source is to start.
+#[derive(Clone, Copy)]
+pub(crate) enum Pick {
+    Any,
+    /// The next on the route of this one.
+    NextOn(Entry),
+    /// This one, out of its turn.
+    Exactly(Entry),
+}
+
 /// A task that has been taken from the source, and must be reported finished.
 #[derive(Clone, Copy)]
 pub(crate) struct Run {
@@ -146,8 +156,7 @@ pub(crate) trait Source: Send {
     fn room_for(&self, route: &Route, room: Room) -> usize;
     fn push(&mut self, route: &Route, job: Job) -> Entry;
 
-    /// Starts a ready task: the next on the route of `on`, or else whichever the source picks.
-    fn take(&mut self, on: Option<Entry>, now: Instant) -> Option<(Job, Run)>;
+    fn take(&mut self, pick: Pick, now: Instant) -> Option<(Job, Run)>;
     fn finish(&mut self, run: Run, now: Instant);
 
     /// May move to `out`, with their serials, up to `most` tasks that pass `test` and must follow `run`

@@ -6,7 +6,12 @@
 //!
 //! The task stays where it is until a stand-in is ready for it, so a worker, a cancel, a deadline
 //! or a shutdown can still get there first.
+//!
+//! On a route, the stand-in first runs the tasks that are ahead. One of those may wait in its turn, and
+//! perhaps for the lender. While it does, the lender gets another stand-in, which takes the wanted task
+//! out of its turn if the route has a place for it.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::ops::Bound;
@@ -17,9 +22,9 @@ use super::idle::{Idlers, Seat};
 use super::outlet::Taken;
 use super::role::{self, Role};
 use super::settle::Plan;
-use super::{Entry, Intake, Locked, Place, Pool, Standing, Until};
+use super::{Entry, Intake, Locked, Pick, Place, Pool, Standing, Until};
 use crate::os::stack;
-use crate::sync::{self, Arc};
+use crate::sync::{self, local, Arc};
 use crate::task::cell::Header;
 use crate::task::{current, Cause, Job};
 
@@ -29,6 +34,23 @@ pub const MAX_STAND_INS: usize = 4_096;
 /// With this many at work, `CallerRuns` starts no more, or a task that resubmits itself to a full
 /// pool would use them all.
 const MOST_FOR_CALLERS: usize = 256;
+
+local! {
+    /// Set while this stand-in runs a task that is ahead of a wanted one, until that first waits.
+    static AHEAD_FOR: Cell<Option<(u64, usize)>> = Cell::new(None);
+}
+
+/// For a thread that is about to wait for any pool's task or room.
+#[inline]
+pub(crate) fn before_waiting() {
+    let Some(ahead @ (lender, _)) = AHEAD_FOR.try_with(Cell::take).ok().flatten() else { return };
+    if let Some(pool) = role::employer().filter(|pool| !pool.is_inherited()) {
+        let mut intake = pool.lock();
+        intake.stand_ins.stalled.insert(ahead);
+        intake.stand_ins.unserve(lender);
+        pool.settle(intake);
+    }
+}
 
 pub(super) fn too_many() -> Cause {
     let message =
@@ -82,8 +104,8 @@ pub(super) struct StandIns {
     served: BTreeMap<u64, Lender>,
     /// Served lenders whose stand-in has yet to arrive. Any free one may.
     calls: VecDeque<u64>,
-    /// Tasks that stand-ins are running only because a wanted one must follow them, with the lenders.
-    ahead: BTreeMap<Entry, u64>,
+    /// Lenders, each with a route on which a task that was run ahead for it has begun to wait.
+    stalled: BTreeSet<(u64, usize)>,
     count: usize,
     /// Those that have no lender, whether starting, parked or on their way.
     free: usize,
@@ -102,16 +124,6 @@ impl StandIns {
 
     pub(super) fn is_repaid(&self, lender: u64) -> bool {
         !self.waiting.contains_key(&lender) && !self.served.contains_key(&lender)
-    }
-
-    /// Each task that a stand-in runs ahead of those that it was sent for, with those.
-    pub(super) fn ahead(&self) -> impl Iterator<Item = (Entry, &BTreeSet<Place>)> {
-        self.ahead.iter().filter_map(|(&task, id)| Some((task, &self.served.get(id)?.wanted)))
-    }
-
-    /// Lets the lender have another stand-in, since this one won't be back. The caller must settle.
-    pub(super) fn write_off(&mut self, ahead: Entry) {
-        self.ahead.remove(&ahead).into_iter().for_each(|lender| self.unserve(lender));
     }
 
     fn lender(&mut self, id: u64) -> &mut Lender {
@@ -222,7 +234,8 @@ impl Pool {
             (intake.source().standing(entry) == Standing::Ready { is_next: true }).then_some(())?;
         }
         let is_left = leave_promised && self.prospect(&mut intake, place) != Prospect::Stranded;
-        let Some(taken) = (!is_left).then(|| self.claim(&mut intake, place)).flatten() else {
+        let Some(taken) = (!is_left).then(|| self.claim(&mut intake, place, false)).flatten()
+        else {
             return Some(Help::Left);
         };
         // The task that this thread is running can't end before the one that it runs inside it.
@@ -290,12 +303,18 @@ impl Pool {
         }
     }
 
-    /// Takes out the task in `place` to be run here or, from the source, the next on its route.
-    fn claim(self: &Arc<Self>, intake: &mut Intake, place: Place) -> Option<Taken> {
+    /// Takes out the task in `place` to be run here or, unless it `overtakes`, the next on its route.
+    fn claim(
+        self: &Arc<Self>,
+        intake: &mut Intake,
+        place: Place,
+        overtakes: bool,
+    ) -> Option<Taken> {
         let Place::Source(entry) = place else {
             return Some(Taken { job: self.withdraw(intake, place)?, run: None });
         };
-        let taken = self.take_from_source(intake, Some(entry), sync::now())?;
+        let pick = if overtakes { Pick::Exactly(entry) } else { Pick::NextOn(entry) };
+        let taken = self.take_from_source(intake, pick, sync::now())?;
         intake.count_withdrawn(1);
         Some(taken)
     }
@@ -386,11 +405,12 @@ fn serve<'p>(pool: &'p Arc<Pool>, mut intake: Locked<'p>, id: u64) -> Option<Loc
     intake.stand_ins.free -= 1;
     let mut wanted = std::mem::take(&mut intake.stand_ins.lender(id).wanted);
     let place = pool.first_stranded(&mut intake, &mut wanted);
-    let taken = place.and_then(|place| pool.claim(&mut intake, place));
+    let overtakes = matches!(place, Some(Place::Source(at)) if intake.stand_ins.stalled.contains(&(id, at.route)));
+    let taken = place.and_then(|place| pool.claim(&mut intake, place, overtakes));
     let entry = taken.as_ref().and_then(|taken| Some(taken.run?.entry));
-    let ahead = entry.filter(|&entry| !wanted.contains(&Place::Source(entry)));
+    let ahead = entry.filter(|&at| !wanted.contains(&Place::Source(at))).map(|at| (id, at.route));
     intake.stand_ins.lender(id).wanted = wanted;
-    intake.stand_ins.ahead.extend(ahead.map(|entry| (entry, id)));
+    AHEAD_FOR.with(|own| own.set(ahead));
     let mut wakeup = None;
     if let Some(taken) = taken {
         intake.counters.ran_on_caller += u64::from(matches!(place, Some(Place::Loose(_))));
@@ -401,7 +421,8 @@ fn serve<'p>(pool: &'p Arc<Pool>, mut intake: Locked<'p>, id: u64) -> Option<Loc
     }
     // Free in the step that showed the result, so that the lender's next wait finds this thread.
     intake.stand_ins.free += 1;
-    if ahead.map_or(true, |entry| intake.stand_ins.ahead.remove(&entry).is_some()) {
+    AHEAD_FOR.with(Cell::take);
+    if !ahead.is_some_and(|ahead| intake.stand_ins.stalled.remove(&ahead)) {
         intake.stand_ins.unserve(id);
     }
     pool.settle(intake);

@@ -43,9 +43,20 @@ impl Pool {
     /// Submits `job`, and blocks for as long as that takes.
     #[inline(always)]
     pub(crate) fn submit(self: &Arc<Self>, job: Job, request: Request<'_>) -> Verdict {
+        self.submit_as(job, request, false)
+    }
+
+    /// As [`submit`](Self::submit). If the job `was_accepted` as part of something, a drain takes it too.
+    #[inline(always)]
+    pub(crate) fn submit_as(
+        self: &Arc<Self>,
+        job: Job,
+        request: Request<'_>,
+        was_accepted: bool,
+    ) -> Verdict {
         match self.submit_quickly(job, request) {
             Ok(place) => Ok(Some(place)),
-            Err(job) => self.submit_slowly(job, request),
+            Err(job) => self.submit_slowly(job, request, was_accepted),
         }
     }
 
@@ -102,9 +113,13 @@ impl Pool {
     }
 
     #[inline(never)]
-    fn submit_slowly(self: &Arc<Self>, job: Job, request: Request<'_>) -> Verdict {
-        // Refused, it would be run by its scope, outside its route's order and limits.
-        let keeps_open = job.kind() == Kind::Part && request.route.is_some() && self.keep_open();
+    fn submit_slowly(
+        self: &Arc<Self>,
+        job: Job,
+        request: Request<'_>,
+        was_accepted: bool,
+    ) -> Verdict {
+        let keeps_open = was_accepted && self.keep_open();
         let mut submission = Submission::new(job, request);
         (submission.naps, submission.was_accepted) = (true, keeps_open);
         let verdict = self.block_on_submit(submission);
@@ -339,11 +354,8 @@ impl Submission {
 
     fn step(&mut self, pool: &Arc<Pool>, intake: &mut Intake, job: Job) -> Step {
         let may_grow = self.spawn_error.is_none() && !intake.outage.is_on();
-        if self.keeps_turn() && intake.line.len() > 0 {
-            let (route, at) = (self.route.as_ref(), self.blocked.map(|blocked| blocked.position));
-            if intake.line.has_earlier(route, at, self.permit) {
-                return Step::Full(job, pool.census(intake));
-            }
+        if self.is_out_of_turn(intake) {
+            return Step::Full(job, pool.census(intake));
         }
         if self.permit.is_none() && intake.line.len() > 0 {
             let mut census = pool.census(intake);
@@ -358,8 +370,10 @@ impl Submission {
     }
 
     /// One thread can have many futures and timers waiting, and a route must keep their order.
-    fn keeps_turn(&self) -> bool {
-        self.route.is_some() && self.when_full == WhenFull::Wait && !self.naps
+    pub(super) fn is_out_of_turn(&self, intake: &Intake) -> bool {
+        let keeps_turn = self.route.is_some() && self.when_full == WhenFull::Wait && !self.naps;
+        let at = self.blocked.map(|blocked| blocked.position);
+        keeps_turn && intake.line.has_earlier(self.route.as_ref(), at, self.permit)
     }
 
     fn is_welcome(&self, pool: &Pool) -> bool {

@@ -62,28 +62,15 @@ impl Edges {
 /// The waits that these pools, by id, have on record.
 pub(super) struct Graph<'a>(pub(super) &'a [(u64, &'a Intake)]);
 
-pub(super) type Stuck = BTreeSet<Node>;
-
 impl Graph<'_> {
-    /// A task that can never start. With `own`, only a deadlock that holds that task counts.
+    /// Gives a task that can never start. With `own`, only a deadlock that holds that task counts.
+    ///
+    /// It takes every waiting task to be stuck, and then lets off those that needn't be, until none can be.
     pub(super) fn find_deadlock(&self, own: Option<Node>) -> Option<(u64, Entry)> {
-        let counts = |stuck: &Stuck| own.map_or(true, |own| stuck.contains(&own));
-        self.find_stuck(own, counts, |_, _| false)?.1.entry()
-    }
-
-    /// Takes every waiting task to be stuck, and then lets off those that needn't be, until none can be
-    /// or what is left no longer `counts`. Gives the rest, and a task that they keep from starting: by
-    /// taking up its route, or as `is_behind` says.
-    pub(super) fn find_stuck(
-        &self,
-        own: Option<Node>,
-        counts: impl Fn(&Stuck) -> bool,
-        is_behind: impl Fn(&Stuck, Entry) -> bool,
-    ) -> Option<(Stuck, Node)> {
         self.0.iter().find(|(_, intake)| intake.source.is_some())?;
         let edges = self.0.iter().flat_map(|(_, intake)| intake.edges.0.keys());
-        let mut stuck: Stuck = edges.clone().map(|wait| wait.0).collect();
-        while counts(&stuck) {
+        let mut stuck: BTreeSet<_> = edges.clone().map(|wait| wait.0).collect();
+        while own.map_or(true, |own| stuck.contains(&own)) {
             let mut on_route = BTreeMap::new();
             for (pool, task) in stuck.iter().filter_map(|task| task.entry()) {
                 *on_route.entry((pool, task.route)).or_insert(0) += 1;
@@ -91,20 +78,16 @@ impl Graph<'_> {
             let is_shut_out = |task: Node| {
                 let Some((pool, task)) = task.entry() else { return false };
                 let running = on_route.get(&(pool, task.route)).copied().unwrap_or(0);
-                match self.standing(pool, task) {
-                    None | Some(Standing::Gone) => false,
-                    Some(Standing::Held { most_running }) if running >= most_running => true,
-                    _ => is_behind(&stuck, task),
-                }
+                matches!(self.standing(pool, task), Some(Standing::Held { most_running }) if running >= most_running)
             };
             let endless =
                 edges.clone().filter(|wait| stuck.contains(&wait.1) || is_shut_out(wait.1));
             // This thread's own, if it has one. With none there is no deadlock, and later passes find fewer.
             let held = endless.clone().filter(|wait| is_shut_out(wait.1));
             let held = held.max_by_key(|wait| Some(wait.0) == own)?.1;
-            let still: Stuck = endless.map(|wait| wait.0).collect();
+            let still: BTreeSet<_> = endless.map(|wait| wait.0).collect();
             if still.len() == stuck.len() {
-                return Some((still, held));
+                return held.entry();
             }
             stuck = still;
         }

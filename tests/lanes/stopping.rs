@@ -33,10 +33,12 @@ fn a_drain_takes_a_scopes_task_in_its_turn_whether_or_not_it_must_wait_for_room(
             let lane = pool.lane(at_most(1).queue_capacity(capacity)).unwrap();
             let gate = occupy(&lane, 1);
             lane.execute(log.task(0)).unwrap();
-            pool.shutdown();
             let (own, tasks) = (lane.clone(), [1, 2].map(|n| log.task(n)));
-            let scope = elsewhere(&pool, move |_| {
-                own.scope(|s| tasks.into_iter().for_each(|task| _ = s.spawn(task)))
+            let scope = elsewhere(&pool, move |pool| {
+                own.scope(|s| {
+                    pool.shutdown();
+                    tasks.into_iter().for_each(|task| _ = s.spawn(task));
+                });
             });
             eventually("the scope waits", || {
                 pool.stats().waiting_submitters == 1 || lane.queued() == 3
@@ -46,6 +48,18 @@ fn a_drain_takes_a_scopes_task_in_its_turn_whether_or_not_it_must_wait_for_room(
             pool.wait_terminated();
             assert_eq!(log.events(), [0, 1, 2]);
         }
+    });
+}
+
+#[test]
+fn a_scope_that_is_opened_during_a_drain_does_not_prolong_it() {
+    both_orders(|order| {
+        let pool = pool_of(order, 2);
+        let (lane, gate) = (serial(&pool), occupy(&pool, 1));
+        pool.shutdown();
+        let ran_on = lane.scope(|s| s.spawn(|| std::thread::current().id()).join().unwrap());
+        assert_eq!(ran_on, std::thread::current().id());
+        gate.open();
     });
 }
 

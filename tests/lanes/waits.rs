@@ -376,13 +376,19 @@ fn a_task_that_only_polled_a_handle_is_not_taken_to_wait_for_it() {
 
 #[test]
 fn a_stand_in_that_is_stuck_in_an_earlier_task_of_the_lane_is_replaced() {
-    let waits: [fn(&Handle); 3] = [
+    let waits: [fn(&Handle); 5] = [
         join_one,
+        |lane| block_on(lane.submit(|| ()).unwrap()).unwrap(),
+        |lane| {
+            let own = lane.clone();
+            let input = (0..2).map(move |_| join_one(&own));
+            lane.map(input, drop).feed_in_background().for_each(Result::unwrap);
+        },
         |lane| lane.scope(|scope| (0..3).for_each(|_| _ = scope.spawn(|| ()))),
         |lane| lane.map(0..3, drop).for_each(Result::unwrap),
     ];
     both_orders(move |order| {
-        for wait in waits {
+        for (wait, back) in waits.into_iter().flat_map(|wait| waits.map(|back| (wait, back))) {
             let (pool, gate) = (pool_of(order, 1), Gate::new());
             let (ledger, tenant) = (serial(&pool), pool.lane(LaneLimits::new()).unwrap());
             let (start, to_tenant) = (gate.task(), tenant.clone());
@@ -390,7 +396,7 @@ fn a_stand_in_that_is_stuck_in_an_earlier_task_of_the_lane_is_replaced() {
             gate.wait_for(1);
             let requests = [(); 3].map(|()| {
                 let ledger = ledger.clone();
-                tenant.submit(move || join_one(&ledger)).unwrap()
+                tenant.submit(move || back(&ledger)).unwrap()
             });
             gate.open();
             join_all([posting].into_iter().chain(requests)).into_iter().for_each(Result::unwrap);

@@ -296,10 +296,12 @@ fn a_stand_in_that_gets_stuck_in_an_earlier_task_is_replaced_whichever_wait_come
 fn a_drain_takes_a_scopes_task_behind_the_one_that_is_running() {
     check(Preemptions(3), &["in the lane", "after the end"], || {
         let (scene, turns) = (Scene::new(sized(1, 1, 8), serial()), Tally::new());
-        scene.pool.shutdown();
         race(|| {
-            scene.gate.open();
-            scene.lane.scope(|scope| _ = scope.spawn(scene.later(&turns)));
+            scene.lane.scope(|scope| {
+                scene.pool.shutdown();
+                scene.gate.open();
+                scope.spawn(scene.later(&turns));
+            });
         });
         scene.pool.wait_terminated();
         assert_eq!(turns.get(), 1);
