@@ -14,4 +14,5 @@ mod stopping;
 mod submit;
 #[path = "../pool/support.rs"]
 mod support;
+mod trees;
 mod waits;
