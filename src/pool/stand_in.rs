@@ -405,7 +405,8 @@ fn serve<'p>(pool: &'p Arc<Pool>, mut intake: Locked<'p>, id: u64) -> Option<Loc
     intake.stand_ins.free -= 1;
     let mut wanted = std::mem::take(&mut intake.stand_ins.lender(id).wanted);
     let place = pool.first_stranded(&mut intake, &mut wanted);
-    let overtakes = matches!(place, Some(Place::Source(at)) if intake.stand_ins.stalled.contains(&(id, at.route)));
+    let stalled = &intake.stand_ins.stalled;
+    let overtakes = matches!(place, Some(Place::Source(at)) if stalled.contains(&(id, at.route)));
     let taken = place.and_then(|place| pool.claim(&mut intake, place, overtakes));
     let entry = taken.as_ref().and_then(|taken| Some(taken.run?.entry));
     let ahead = entry.filter(|&at| !wanted.contains(&Place::Source(at))).map(|at| (id, at.route));

@@ -78,7 +78,8 @@ impl Graph<'_> {
             let is_shut_out = |task: Node| {
                 let Some((pool, task)) = task.entry() else { return false };
                 let running = on_route.get(&(pool, task.route)).copied().unwrap_or(0);
-                matches!(self.standing(pool, task), Some(Standing::Held { most_running }) if running >= most_running)
+                let standing = self.standing(pool, task);
+                matches!(standing, Some(Standing::Held { most_running }) if running >= most_running)
             };
             let endless =
                 edges.clone().filter(|wait| stuck.contains(&wait.1) || is_shut_out(wait.1));
