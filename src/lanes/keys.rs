@@ -13,6 +13,7 @@ use std::sync::Weak;
 use hashbrown::hash_table::{Entry, HashTable};
 
 use super::lane::Record;
+use super::scheduler::KEPT;
 use super::{Lane, LaneLimits};
 use crate::api::{ConfigError, Handle};
 use crate::pool::Pool;
@@ -102,7 +103,7 @@ impl<K: Send + Sync> AnyTable for Table<K> {
         // The key may have a new lane already.
         let is_gone = |known: &Known<K>| known.hash == hash && known.record.strong_count() == 0;
         let _dropped_after_the_lock = lanes.find_entry(hash, is_gone).ok().map(|at| at.remove().0);
-        if lanes.capacity() > 1_024.max(8 * lanes.len()) {
+        if lanes.capacity() > KEPT.max(8 * lanes.len()) {
             let room = 2 * lanes.len();
             lanes.shrink_to(room, |known| known.hash);
         }

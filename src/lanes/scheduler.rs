@@ -23,6 +23,9 @@ use crate::task::Job;
 
 /// Empty queues kept for the next lanes.
 const SPARES: usize = 64;
+/// Room for this many lanes is never given back. A full queue of the default capacity needs it, and to
+/// shrink and grow in turn would fragment the heap.
+pub(super) const KEPT: usize = 2_048;
 /// More ready tasks than a newcomer could hope to get ahead of.
 const CROWD: usize = 64;
 
@@ -211,7 +214,7 @@ impl Scheduler {
         }
         // Shrinking looks at every slot, so it waits until as many lanes have gone.
         self.gone += 1;
-        if self.lanes.capacity() > 1_024
+        if self.lanes.capacity() > KEPT
             && (self.lanes.is_empty() || self.gone >= self.lanes.capacity())
         {
             self.gone = 0;

@@ -13,7 +13,7 @@ use super::{
     waiters, Event, Intake, Locked, Place, Pool, Refusal, Room, Route, RunState, SubmitError, Until,
 };
 use crate::sync::{self, contain, Arc, Ordering, Spinner};
-use crate::task::{Cause, Fate, Job, JoinError, Kind};
+use crate::task::{current, Cause, Fate, Job, JoinError, Kind};
 
 /// How long a thread that finds a long queue full sleeps for half of it to empty, so that it is
 /// woken once for many tasks. After that, any room will do.
@@ -70,7 +70,9 @@ impl Pool {
         let extras = job.extras();
         let deadline = extras.and_then(|extras| extras.deadline);
         let is_hopeless = deadline.is_some() && deadline <= extras.and_then(|e| e.submitted);
-        let mut intake = self.lock();
+        // Tasks that submit tasks would otherwise pass the intake to and fro for each one.
+        let mut intake =
+            if current::get().is_some() { self.intake.lock_patiently() } else { self.lock() };
         if self.ctl().is_shut_down()
             || intake.outage.is_on()
             || deadline.is_some() && (is_hopeless || !intake.alarms.has_thread())
