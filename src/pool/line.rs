@@ -217,6 +217,18 @@ impl Line {
     /// Has every sleeper woken to look again, because the pool may now refuse it.
     pub(super) fn expel_all(&mut self) {
         while let Some((&number, &route)) = self.heads.first_key_value() {
+            let permit = Permit {
+                overfills: self.overfill.count,
+                end_of_queue: u64::MAX,
+                ..Permit::default()
+            };
+            self.change(route, |group| match group.asleep.first() {
+                // On a route, one that is sure to come back keeps its turn meanwhile.
+                Some((_, (since, sleeper))) if route != 0 && !sleeper.is_foreign => {
+                    group.woken.insert(number, (*since, permit));
+                }
+                _ => {}
+            });
             let sleeper = self.take_sleeper(route, number);
             self.expelled.extend(sleeper.map(|(_, sleeper)| sleeper));
         }

@@ -140,6 +140,11 @@ fn timers_keep_their_order_as_they_wait_for_a_full_lane() {
             let (pool, log) = (pool_of(order, 2), Log::new());
             let lane = pool.lane(at_most(1).queue_capacity(capacity)).unwrap();
             (0..2_000).for_each(|n| _ = lane.schedule(MOMENT, log.task(n)).unwrap());
+            // Each shutdown has every waiter look again.
+            for ran in [1, 2, 4, 8, 16, 32, 64, 128, 256, 512] {
+                eventually("more have run", || pool.stats().completed >= ran);
+                pool.shutdown();
+            }
             drop(pool);
             assert!(log.events().into_iter().eq(0..2_000), "{:?}", log.events());
         }

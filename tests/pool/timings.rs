@@ -77,14 +77,21 @@ fn a_joined_task_counts_in_its_parents_run_time_but_not_in_its_cpu_time() {
     both_orders(|order| {
         let pool = timed(order, 1, 1).build().unwrap();
         let start = Instant::now();
+        // An emulator charges a task for translating its code, so the parents' own CPU time is measured.
         let outer = inside(&pool, |pool| {
-            inside(pool, |pool| pool.submit(compute).unwrap().join().unwrap()).join().unwrap();
+            let start = ThreadTime::now();
+            let inner = inside(pool, |pool| {
+                let start = ThreadTime::now();
+                pool.submit(compute).unwrap().join().unwrap();
+                start.elapsed()
+            });
+            inner.join().unwrap() + start.elapsed()
         });
-        outer.join().unwrap();
+        let parents = outer.join().unwrap();
         let (timings, elapsed) = (pool.timings().unwrap(), start.elapsed());
         assert_eq!(timings.count(), 3);
         assert!((3 * SPELL..=3 * elapsed).contains(&timings.run_time().total()), "{timings:?}");
-        assert!((SPELL..2 * SPELL).contains(&timings.cpu_time().total()), "{timings:?}");
+        assert!((SPELL..2 * SPELL + parents).contains(&timings.cpu_time().total()), "{timings:?}");
     });
 }
 

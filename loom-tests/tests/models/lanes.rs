@@ -324,3 +324,20 @@ fn a_future_that_has_been_woken_for_a_lane_is_not_overtaken_by_a_newer_one() {
         futures.into_iter().for_each(|future| block_on(future).unwrap().join().unwrap());
     });
 }
+
+#[test]
+fn a_timer_that_a_shutdown_wakes_keeps_its_turn_for_the_lane() {
+    check(Preemptions(2), &[], || {
+        allow_one_timer_thread();
+        let (scene, turns) = (Scene::new(sized(1, 1, 8), serial().queue_capacity(0)), Tally::new());
+        let timers = [1, 2].map(|n| scene.lane.schedule(n * SECOND, scene.later(&turns)).unwrap());
+        advance(SECOND);
+        quiesce();
+        race(|| {
+            advance(SECOND);
+            scene.gate.open();
+            scene.pool.shutdown();
+        });
+        assert_eq!(timers.map(|timer| timer.join().unwrap()), [0, 1]);
+    });
+}
