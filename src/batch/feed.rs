@@ -115,16 +115,16 @@ impl<I: Iterator> Buffer<I> {
         let Some(mut input) = self.0.lock().input.take() else { return };
         let mut ancestry = None;
         loop {
-            let (mut is_closed, mut newer) = (false, None);
+            let mut is_closed = false;
             sync::block_until(None, |waker| {
                 let mut state = self.0.lock();
                 (state.thread, is_closed) = (Some(waker.clone()), state.is_closed);
-                newer = state.ancestry.take().or(newer.take());
                 is_closed || state.reads.len() < state.allowance
             });
             if is_closed {
                 return;
             }
+            let newer = self.0.lock().ancestry.take();
             ancestry = newer.unwrap_or(ancestry);
             let mut read = Ok(None);
             let mut read_one = || read = catch_unwind(AssertUnwindSafe(|| input.next()));

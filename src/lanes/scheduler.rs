@@ -17,7 +17,9 @@ use super::shares::{Contenders, Share};
 use super::waiting::Waiting;
 use super::LaneLimits;
 use crate::os::prefetch;
-use crate::pool::{Backlog, Entry, Jobs, Pick, Room, Route, Run, Source, Standing, STREAK_TIME};
+use crate::pool::{
+    route_id, Backlog, Entry, Jobs, Pick, Room, Route, Run, Source, Standing, STREAK_TIME,
+};
 use crate::sync::{self, Arc};
 use crate::task::Job;
 
@@ -129,8 +131,7 @@ impl Scheduler {
     #[inline]
     fn slot_of(&self, route: &Route) -> Option<usize> {
         let slot = Record::of(route).slot.load(Relaxed);
-        let is_same =
-            |lane: &Active| Arc::as_ptr(&lane.route).cast::<()>() == Arc::as_ptr(route).cast();
+        let is_same = |lane: &Active| route_id(&lane.route) == route_id(route);
         self.lanes.get(slot).is_some_and(is_same).then_some(slot)
     }
 

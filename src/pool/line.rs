@@ -19,7 +19,7 @@ use super::census::Census;
 use super::full::LONG_QUEUE;
 use super::settle::Plan;
 use super::submission::NAP;
-use super::{Intake, Pool, Room, Route, Source};
+use super::{route_id, Intake, Pool, Room, Route, Source};
 use crate::queue::Sorted;
 use crate::sync::{self, Arc};
 
@@ -38,7 +38,7 @@ const UNWATCHED: usize = u32::MAX as usize;
 type RouteId = usize;
 
 fn id_of(route: Option<&Route>) -> RouteId {
-    route.map_or(0, |route| Arc::as_ptr(route).cast::<()>() as usize)
+    route.map_or(0, route_id)
 }
 
 /// A waiter's place, which it keeps from its first wait until it gets in.

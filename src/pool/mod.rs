@@ -50,7 +50,8 @@ pub(crate) use self::rejected::Refusal;
 pub use self::rejected::{RejectReason, Rejected, SubmitError};
 pub use self::role::cancellation_requested;
 pub(crate) use self::seam::{
-    Backlog, Entry, Event, Jobs, Layer, Layers, Pick, Place, Room, Route, Run, Source, Standing,
+    route_id, Backlog, Entry, Event, Jobs, Layer, Layers, Pick, Place, Room, Route, Run, Source,
+    Standing,
 };
 pub(crate) use self::spawn::Factory;
 pub use self::spawn::WorkerThread;

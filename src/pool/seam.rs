@@ -80,6 +80,12 @@ pub(crate) enum Place {
 /// Says where in the source a task is to go. The pool only tells one from another.
 pub(crate) type Route = Arc<dyn Any + Send + Sync>;
 
+/// Tells a route from every other that is alive. It is never 0.
+#[inline]
+pub(crate) fn route_id(route: &Route) -> usize {
+    Arc::as_ptr(route).cast::<()>() as usize
+}
+
 /// Names a task in the source.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Entry {

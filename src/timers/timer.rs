@@ -13,7 +13,7 @@ use super::schedule::{Key, Schedule};
 use crate::api::Handle;
 use crate::os::prefetch;
 use crate::pool::role::{self, Role};
-use crate::pool::{Place, Pool, Request, Route, Submission, Wait, WhenFull};
+use crate::pool::{route_id, Place, Pool, Request, Route, Submission, Wait, WhenFull};
 use crate::sync::{self, contain, Arc, Mutex, MutexGuard};
 use crate::task::cell::{Header, Unpublished};
 use crate::task::{Ended, Extras, Fate, Job, JoinError, Kind, Runner, Work};
@@ -195,7 +195,7 @@ impl<W: Timed> AnyTimer for Timer<W> {
     }
 
     fn route_id(&self) -> Option<usize> {
-        self.route.as_deref().map(|route| Arc::as_ptr(route).cast::<()>() as usize)
+        self.route.as_deref().map(route_id)
     }
 
     fn submit(self: Arc<Self>) -> bool {
