@@ -5,7 +5,7 @@ use std::pin::pin;
 
 pub use crate::pool::ctl_model::CtlWord;
 pub use crate::sync::loom::{
-    advance, allow_one_timer_thread, begin, holds_lock, now, quiesce, thread,
+    advance, allow_one_timer_thread, begin, holds_lock, now, quiesce, thread, RealLock,
 };
 
 /// Runs `future` on this thread, which [`quiesce`] sees as parked while the future is pending.

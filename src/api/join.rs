@@ -58,6 +58,12 @@ impl<T> JoinHandle<T> {
     /// If the wait could never end, as for a later task of the caller's own serial [lane](crate::Lane).
     #[track_caller]
     pub fn join(mut self) -> Result<T, JoinError> {
+        self.wait()
+    }
+
+    #[inline]
+    #[track_caller]
+    pub(crate) fn wait(&mut self) -> Result<T, JoinError> {
         if !self.spin() {
             self.lend();
             let cell = self.header().expect(SPENT);
@@ -75,12 +81,12 @@ impl<T> JoinHandle<T> {
     ///
     /// Gives the handle back if the time ran out. The task is not affected.
     pub fn join_timeout(mut self, timeout: Duration) -> Result<Result<T, JoinError>, Self> {
+        self.wait_timeout(timeout).ok_or(self)
+    }
+
+    pub(crate) fn wait_timeout(&mut self, timeout: Duration) -> Option<Result<T, JoinError>> {
         let deadline = sync::deadline_after(timeout);
-        if self.spin() || self.block(deadline) {
-            Ok(self.take())
-        } else {
-            Err(self)
-        }
+        (self.spin() || self.block(deadline)).then(|| self.take())
     }
 
     /// Whether [`join`](Self::join) would return at once.
@@ -109,6 +115,11 @@ impl<T> JoinHandle<T> {
     pub fn cancel_on_drop(mut self) -> Self {
         self.cancels_on_drop = true;
         self
+    }
+
+    #[inline]
+    pub(crate) fn pool(&self) -> &Arc<Pool> {
+        &self.pool
     }
 
     #[inline]

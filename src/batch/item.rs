@@ -1,22 +1,27 @@
 //! One item of a map as the pool sees it, and what all the items of a map share.
+#![allow(unsafe_code)]
 
 use std::mem;
+use std::ops::Deref;
+use std::ptr::NonNull;
 use std::task::Waker;
 
 use super::feed::Feed;
 use super::members::Members;
 use crate::os::prefetch;
-use crate::sync::{contain, Arc, AtomicBool, AtomicIsize, Mutex, Ordering};
+use crate::sync::{contain, Arc, AtomicBool, AtomicU64, Mutex, Ordering};
 use crate::task::cell::{Header, Sender, Unpublished};
 use crate::task::{Ended, Fate, JoinError, Kind, Runner, TaskHooks, Work};
 
-/// The order is kept: the countdown shares a cache line with the reference count, which each item
-/// writes too, and what is only read has another.
+/// The order is kept: each item writes the countdown, and what is only read has another cache line.
 #[repr(C)]
 pub(super) struct Shared<F, T> {
-    /// How many more items must end before the consumer is woken. The consumer adds to it, so it
-    /// can also tell how many have ended. `AcqRel` pairs each end with the consumer's next look.
-    pub(super) countdown: AtomicIsize,
+    /// An `i64`: how many more items must end before the consumer is woken. The consumer adds to it,
+    /// so it can also tell how many have ended. `AcqRel` pairs each end with the consumer's next
+    /// look, and with the last end.
+    ///
+    /// While it is above 0 it owns a reference to all this. Whoever takes it down to 0 gets that.
+    countdown: AtomicU64,
     gap: [u8; 64],
     /// [`Inbox::closed_from`] is set. Relaxed, as are the next two: nothing is read on their strength
     /// that a lock or a cell doesn't order.
@@ -45,7 +50,7 @@ struct Inbox {
 impl<F, T> Shared<F, T> {
     pub(super) fn new(f: F, scope: Option<Arc<Members>>) -> Self {
         let [is_closed, is_unordered, is_excused] = [false; 3].map(AtomicBool::new);
-        let (countdown, inbox) = (AtomicIsize::new(0), Mutex::default());
+        let (countdown, inbox) = (AtomicU64::new(0), Mutex::default());
         let (gap, is_failure) = ([0; 64], None);
         Self { countdown, gap, is_closed, is_unordered, is_excused, is_failure, scope, f, inbox }
     }
@@ -93,28 +98,76 @@ impl<F, T> Shared<F, T> {
         }
     }
 
-    /// The outcome is stored by now, and is published a moment later.
     #[inline]
-    fn note_end(self: Arc<Self>, cell: &Unpublished) {
+    pub(super) fn countdown(&self) -> i64 {
+        self.countdown.load(Ordering::Acquire) as i64
+    }
+
+    pub(super) fn add_to_countdown(self: &Arc<Self>, ends: i64) {
+        // Made first, since an item may want it at once.
+        let reference = self.clone();
+        let before = self.countdown.fetch_add(ends as u64, Ordering::AcqRel) as i64;
+        match (before > 0, before + ends > 0) {
+            (false, true) => mem::forget(reference),
+            // SAFETY: the countdown owned a reference, and no item took it to 0.
+            (true, false) => unsafe { Arc::decrement_strong_count(Arc::as_ptr(self)) },
+            _ => {}
+        }
+    }
+}
+
+/// An item's way to the shared part. It is no reference of its own, so an end is one atomic step.
+pub(super) struct Stake<F, T>(NonNull<Shared<F, T>>);
+
+// SAFETY: it is used as an `Arc` would be.
+unsafe impl<F, T> Send for Stake<F, T> where Arc<Shared<F, T>>: Send {}
+
+impl<F, T> Stake<F, T> {
+    /// # Safety
+    ///
+    /// Before `shared` is dropped, the countdown must be set to reach 0 as the last stake ends.
+    #[inline]
+    pub(super) unsafe fn new(shared: &Arc<Shared<F, T>>) -> Self {
+        // SAFETY: an `Arc` is never null.
+        Self(unsafe { NonNull::new_unchecked(Arc::as_ptr(shared).cast_mut()) })
+    }
+
+    /// The outcome is stored by now, and is published a moment later.
+    #[inline(always)]
+    fn end(self, cell: &Unpublished) {
         if self.is_unordered.load(Ordering::Relaxed) {
             self.inbox.lock().ended.push(cell.tag());
         }
         if self.countdown.fetch_sub(1, Ordering::AcqRel) == 1 {
-            // Woken now, it could take this thread's CPU and find that it has to sleep again.
-            let consumer = self.inbox.lock().consumer.take();
-            consumer.into_iter().for_each(|waker| cell.wake_on_publish(&waker));
+            // SAFETY: this step got the countdown's reference.
+            wake_consumer(unsafe { Arc::from_raw(self.0.as_ptr()) }, cell);
         }
-        // This may be the last of the function, which a scope must see dropped.
-        if let Some(last) = Arc::into_inner(self) {
-            contain(|| drop(last));
-        }
+    }
+}
+
+#[inline(never)]
+fn wake_consumer<F, T>(shared: Arc<Shared<F, T>>, cell: &Unpublished) {
+    // Woken now, it could take this thread's CPU and find that it has to sleep again.
+    let consumer = shared.inbox.lock().consumer.take();
+    consumer.into_iter().for_each(|waker| cell.wake_on_publish(&waker));
+    // This may be the last of the function, which a scope must see dropped.
+    contain(|| drop(shared));
+}
+
+impl<F, T> Deref for Stake<F, T> {
+    type Target = Shared<F, T>;
+
+    #[inline]
+    fn deref(&self) -> &Shared<F, T> {
+        // SAFETY: until the stake ends, its maker or the countdown has a reference.
+        unsafe { self.0.as_ref() }
     }
 }
 
 pub(super) struct Item<I, F, T> {
     /// Its tag is the item's number.
     pub(super) sender: Sender<T>,
-    pub(super) shared: Arc<Shared<F, T>>,
+    pub(super) shared: Stake<F, T>,
     pub(super) input: I,
 }
 
@@ -153,13 +206,13 @@ impl<I: Send, F: Fn(I) -> T + Send + Sync, T: Send> Work for Item<I, F, T> {
             value
         };
         let ended = sender.run(runner, call, |panic| shared.lose(runner.hooks, panic));
-        shared.note_end(ended.cell.as_ref().expect("a sender gives its cell"));
+        shared.end(ended.cell.as_ref().expect("a sender gives its cell"));
         ended
     }
 
     fn abandon(self, why: JoinError) -> Option<Unpublished> {
         let cell = self.sender.abandon(self.input, why);
-        self.shared.note_end(&cell);
+        self.shared.end(&cell);
         Some(cell)
     }
 

@@ -39,7 +39,17 @@ pub struct Map<'scope, I, F, T, O = Result<T, JoinError>> {
     feed: Option<Arc<dyn Feed>>,
     /// No more is to be read: the input has ended, or the map is closed.
     is_done: bool,
-    convert: fn(Result<T, JoinError>) -> O,
+    convert: Convert<T, O>,
+}
+
+/// Makes what the iterator gives. It is two functions, so that a small value stays in registers.
+struct Convert<T, O>(fn(T) -> O, fn(JoinError) -> O);
+
+impl<T, O> Convert<T, O> {
+    #[inline(always)]
+    fn apply(&self, outcome: Result<T, JoinError>) -> O {
+        outcome.map_or_else(self.1, self.0)
+    }
 }
 
 impl Handle {
@@ -83,7 +93,7 @@ impl<I, F, T> Map<'_, I, F, T> {
     ) -> Self {
         // SAFETY: the caller's promise.
         let window = unsafe { Window::new(handle, scope, f) };
-        Self { window, items, feed: None, is_done: false, convert: |outcome| outcome }
+        Self { window, items, feed: None, is_done: false, convert: Convert(Ok, Err) }
     }
 }
 
@@ -96,9 +106,10 @@ impl<'scope, I, F, T, E> Map<'scope, I, F, Result<T, E>> {
         let Self { mut window, items, feed, is_done, .. } = self;
         Arc::get_mut(&mut window.shared).expect("it has no item yet").is_failure =
             Some(Result::is_err);
-        let convert = |outcome: Result<Result<T, E>, JoinError>| {
-            outcome.map_err(TryMapError::Join)?.map_err(TryMapError::Failed)
-        };
+        let convert = Convert(
+            |value: Result<T, E>| value.map_err(TryMapError::Failed),
+            |error| Err(TryMapError::Join(error)),
+        );
         Map { window, items, feed, is_done, convert }
     }
 }
@@ -236,12 +247,12 @@ where
             let may_start_more = (0..2).all(|_| self.start_one());
             match self.window.pop() {
                 Some(None) => {}
-                Some(Some(outcome)) => return Some((self.convert)(outcome)),
+                Some(Some(outcome)) => return Some(self.convert.apply(outcome)),
                 None if may_start_more => {}
                 None if self.is_done && self.window.len() == 0 => return None,
                 None => {
                     if let Some(outcome) = self.window.pop_lost() {
-                        return Some((self.convert)(outcome));
+                        return Some(self.convert.apply(outcome));
                     }
                     self.window.wait(!self.is_done, self.feed.as_deref());
                 }

@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::feed::Feed;
-use super::item::{Item, Shared};
+use super::item::{Item, Shared, Stake};
 use super::members::Members;
 use crate::api::Handle;
 use crate::os::prefetch;
@@ -21,8 +21,8 @@ use crate::task::{Fate, Job, JoinError};
 const LINGER: Duration = Duration::from_millis(2);
 /// The longest queue that a map fills to make a standard pool grow.
 const LONGEST_FILL: usize = 16_384;
-/// References to the shared part that are made together, so that its cache line moves once for all.
-const STOCK: u64 = 64;
+/// A map that has taken no more items than this keeps to the settings that it began with.
+const SHORT: u64 = 64;
 const FEW: usize = 24;
 /// How many results ahead the cache lines are asked for.
 const AHEAD: usize = 12;
@@ -33,7 +33,6 @@ pub(super) struct Window<'a, F, T> {
     pool: Arc<Pool>,
     location: &'static Location<'static>,
     pub(super) shared: Arc<Shared<F, T>>,
-    stock: Vec<Arc<Shared<F, T>>>,
     pub(super) max_in_flight: Option<usize>,
     pub(super) max_running: Option<usize>,
     /// The most items that may be unfinished, and the most that may be here. Set on first use.
@@ -158,7 +157,6 @@ impl<'a, F, T> Window<'a, F, T> {
             pool: handle.pool().clone(),
             location: Location::caller(),
             shared: Arc::new(Shared::new(f, scope.cloned())),
-            stock: Vec::new(),
             max_in_flight: None,
             max_running: None,
             bounds: None,
@@ -234,11 +232,7 @@ impl<'a, F, T> Window<'a, F, T> {
     }
 
     fn count_ended(&mut self) {
-        let left = self.shared.countdown.load(Ordering::Acquire);
-        // Wrapping, since a 32-bit count goes round in a long map.
-        let unfinished =
-            (self.taken as isize).wrapping_sub(self.target as isize).wrapping_add(left);
-        self.ended = self.taken - unfinished as u64;
+        self.ended = (self.target as i64 - self.shared.countdown()) as u64;
     }
 
     /// How many more items may be taken now.
@@ -291,20 +285,22 @@ impl<'a, F, T> Window<'a, F, T> {
         F: Fn(I) -> T + Send + Sync + 'a,
         T: Send + 'a,
     {
-        let shared = self.stock.pop().unwrap_or_else(|| self.restock());
         let pool = self.handle.pool();
         let opener = self.shared.scope.as_ref().map(|scope| scope.opener).unwrap_or_default();
         let extras = pool.config.hooks.task.extras(None, None, role::ancestry(Some(pool), opener));
         let (sender, receiver, watcher) =
             cell::watched_channel(self.taken, self.shared.scope.is_some());
+        let number = self.taken;
+        self.taken += 1;
+        // SAFETY: `drop` counts down from all that have been taken.
+        let shared = unsafe { Stake::new(&self.shared) };
         // SAFETY: if `'a` isn't `'static`, the item is a member of the scope before control returns to
         // users' code with the item in the pool, and the scope waits for it. An unsent item is in no
         // line, and so can't get into the pool, except during a call on this window.
         let job = unsafe { Job::borrowing(Item { sender, shared, input }, extras, self.location) };
         let request = self.handle.task().request(WhenFull::Wait);
         let quickly = pool.submit_quickly(job, request);
-        self.slots.push(self.taken, Slot { receiver, place: quickly.as_ref().ok().copied() });
-        self.taken += 1;
+        self.slots.push(number, Slot { receiver, place: quickly.as_ref().ok().copied() });
         match quickly {
             Ok(place) => self.enrol(watcher, Some(place)),
             Err(job) => {
@@ -312,13 +308,6 @@ impl<'a, F, T> Window<'a, F, T> {
                 self.send_on(None);
             }
         }
-    }
-
-    fn restock(&mut self) -> Arc<Shared<F, T>> {
-        if self.taken >= STOCK {
-            self.stock.extend((1..STOCK).map(|_| self.shared.clone()));
-        }
-        self.shared.clone()
     }
 
     #[inline]
@@ -396,12 +385,9 @@ impl<F, T> Window<'_, F, T> {
         Some(outcome.unwrap_or_else(|| Err(Refusal::Forked.to_join_error())))
     }
 
-    /// Sets the countdown to reach 0 after this many more ends than are known of.
-    fn count_down_from(&mut self, ends: usize) {
-        let target = self.ended + ends as u64;
-        self.shared
-            .countdown
-            .fetch_add(target.wrapping_sub(self.target) as isize, Ordering::AcqRel);
+    /// Sets the countdown to reach 0 when this many items have ended in all.
+    fn count_down_to(&mut self, target: u64) {
+        self.shared.add_to_countdown(target as i64 - self.target as i64);
         self.target = target;
     }
 
@@ -419,14 +405,15 @@ impl<F, T> Window<'_, F, T> {
             return;
         }
         let has_input = |waker: &Waker| feed.is_some_and(|feed| feed.poll(waker));
-        // Half of the items that have no worker yet can end with no worker running short.
+        // Most of the items that have no worker yet can end with no worker running short.
         let unfinished = (self.taken - self.ended) as usize;
-        let many = unfinished.saturating_sub(self.pool.ctl().workers()) / 2;
-        let has_counted_down = |this: &Self| this.shared.countdown.load(Ordering::Acquire) <= 0;
+        let many = unfinished.saturating_sub(self.pool.ctl().workers()) * 3 / 4;
+        let has_counted_down = |this: &Self| this.shared.countdown() <= 0;
         if many > 1 && self.unsent.is_none() && !self.was_lending {
             // With no more to send, nothing is gained by being woken before the last. A few are
             // worth spinning for, in steps that a spin can outlast.
-            self.count_down_from(if wants_more || unfinished <= FEW { many } else { unfinished });
+            let ends = if wants_more || unfinished <= FEW { many } else { unfinished };
+            self.count_down_to(self.ended + ends as u64);
             if Spinner::spin_on_this_thread(|| has_counted_down(self))
                 || sync::block_until(sync::deadline_after(LINGER), |waker| {
                     self.shared.leave_waker(waker);
@@ -437,11 +424,11 @@ impl<F, T> Window<'_, F, T> {
             }
         }
         // The settings may change meanwhile.
-        if wants_more && self.taken > STOCK {
+        if wants_more && self.taken > SHORT {
             self.outdate_bounds();
         }
         let wants_any_end = wants_more || self.slots.head().is_none();
-        self.count_down_from(1);
+        self.count_down_to(self.ended + 1);
         let has_news = |this: &Self| this.has_result() || wants_any_end && has_counted_down(this);
         if Spinner::spin_on_this_thread(|| has_news(self)) {
             return;
@@ -488,7 +475,6 @@ impl<F, T> Window<'_, F, T> {
 
     /// Cancels the items from this number on that haven't started, and forgets them.
     pub(super) fn cancel_unstarted(&mut self, from: u64) {
-        self.stock = Vec::new();
         if let Some(mut unsent) = self.unsent.take() {
             unsent.0.cancel(&self.pool);
         }
@@ -510,6 +496,8 @@ impl<F, T> Window<'_, F, T> {
 
 impl<F, T> Drop for Window<'_, F, T> {
     fn drop(&mut self) {
+        // From here on, it is the countdown that keeps the shared part for the unfinished items.
+        self.count_down_to(self.taken);
         if self.len() == 0 {
             return;
         }

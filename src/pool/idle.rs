@@ -10,6 +10,8 @@ use std::time::Instant;
 use super::{Intake, Locked, Pool};
 use crate::sync::{self, Arc, AtomicBool, Ordering, Spinner, Unparker, Yielder};
 
+const LOOKS_PER_YIELD: u32 = 32;
+
 /// Where one worker sleeps.
 pub(super) struct Seat {
     /// Changed only under the intake lock, so Relaxed is enough: the sleeper reads it without the
@@ -28,22 +30,16 @@ impl Seat {
     }
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Spinning {
-    #[default]
-    Nobody,
-    Waiting,
-    Rung,
-}
-
 #[derive(Default)]
 pub(super) struct Idlers {
     /// The most recently idle is last, and is called first, so that the others can expire.
     parked: VecDeque<Arc<Seat>>,
     /// Workers that have been called and are not back at the intake yet.
     called: usize,
-    /// At most one worker spins.
-    spinning: Spinning,
+    /// Two at most.
+    spinners: u8,
+    /// The doorbell has been rung since the last of them began.
+    is_rung: bool,
     deadlines_outdated: bool,
 }
 
@@ -58,13 +54,10 @@ impl Idlers {
     /// Sees to it that a worker is looking, if any is idle.
     #[inline(always)]
     pub(super) fn call_one(&mut self) -> Option<Call> {
-        match self.spinning {
-            Spinning::Waiting => {
-                self.spinning = Spinning::Rung;
-                Some(Call::Ring)
-            }
-            Spinning::Nobody if self.called == 0 => self.call_parked(),
-            _ => None,
+        match (self.spinners, self.called) {
+            (0, 0) => self.call_parked(),
+            (0, _) => None,
+            _ => (!std::mem::replace(&mut self.is_rung, true)).then_some(Call::Ring),
         }
     }
 
@@ -96,8 +89,8 @@ impl Idlers {
         self.parked.len()
     }
 
-    pub(super) fn may_spin(&self) -> bool {
-        self.spinning == Spinning::Nobody
+    pub(super) fn spinners(&self) -> u8 {
+        self.spinners
     }
 }
 
@@ -132,13 +125,21 @@ impl Pool {
         yielder: &mut Yielder,
     ) -> Locked<'p> {
         let before = intake.counters.submitted;
-        intake.idlers.spinning = Spinning::Waiting;
+        intake.idlers.spinners += 1;
+        intake.idlers.is_rung = false;
         self.doorbell.store(false, Ordering::Relaxed);
         drop(intake);
         yielder.give_way();
-        spinner.spin(|| self.doorbell.load(Ordering::Relaxed));
+        let mut looks = 0;
+        spinner.spin(|| {
+            looks += 1;
+            if looks % LOOKS_PER_YIELD == 0 {
+                yielder.give_way();
+            }
+            self.doorbell.load(Ordering::Relaxed)
+        });
         let mut intake = self.lock();
-        intake.idlers.spinning = Spinning::Nobody;
+        intake.idlers.spinners -= 1;
         yielder.judge(intake.counters.submitted - before);
         intake
     }
@@ -191,12 +192,11 @@ mod tests {
     }
 
     #[test]
-    fn a_spinner_is_rung_once_in_place_of_any_sleeper_and_spins_alone() {
+    fn spinners_are_rung_once_in_place_of_any_sleeper() {
         let (mut idlers, seats) = two_parked();
-        assert!(idlers.may_spin());
-        idlers.spinning = Spinning::Waiting;
+        idlers.spinners = 2;
         assert!(matches!(idlers.call_one(), Some(Call::Ring)));
-        assert!(idlers.call_one().is_none() && !idlers.may_spin());
+        assert!(idlers.call_one().is_none());
         assert!(!seats.iter().any(|seat| seat.is_called()));
     }
 }

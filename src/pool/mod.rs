@@ -125,7 +125,7 @@ pub(crate) struct Pool {
     ctl: CachePadded<AtomicCtl>,
     intake: CachePadded<Mutex<Intake>>,
     outlet: CachePadded<outlet::SharedOutlet>,
-    /// Tells the spinning worker to come and look. Only a hint: it looks anyway before it parks.
+    /// Tells the spinning workers to come and look. Only a hint: each looks anyway before it parks.
     doorbell: CachePadded<AtomicBool>,
 }
 

@@ -26,8 +26,16 @@ pub(super) struct SharedOutlet {
 impl SharedOutlet {
     pub(super) fn new(max: usize) -> Self {
         let (front, other_fates, slots) = Default::default();
-        let outlet =
-            Outlet { finished: 0, running: 0, front, other_fates, watch: u64::MAX, max, slots };
+        let outlet = Outlet {
+            finished: 0,
+            running: 0,
+            front,
+            worth_awaiting: 0,
+            other_fates,
+            watch: u64::MAX,
+            max,
+            slots,
+        };
         Self { finished: AtomicU64::new(0), outlet: Mutex::new(outlet) }
     }
 
@@ -45,6 +53,9 @@ pub(super) struct Outlet {
     pub(super) running: usize,
     /// The first tasks of the queue, open to every worker. Refilled only under both locks.
     pub(super) front: Chunk<Job>,
+    /// How many tasks could gather behind the front without a submitter running out of room. It is 0
+    /// if some were there already.
+    pub(super) worth_awaiting: usize,
     /// Those of the finished tasks that didn't complete.
     other_fates: Fates,
     /// Somebody's wait for room may be over once `finished` gets here. [`Pool::settle`] sets it.
@@ -180,6 +191,8 @@ impl Pool {
             } else {
                 if outlet.front.is_empty() {
                     intake.queue.refill(&mut outlet.front);
+                    let most = intake.limits.capacity.unwrap_or(usize::MAX);
+                    outlet.worth_awaiting = if intake.queue.is_empty() { most } else { 0 };
                 }
                 outlet.front.pop()
             };

@@ -35,10 +35,39 @@ impl Role {
 
 type PoolRole = (Arc<Pool>, Role);
 
+/// A thread's roles, outermost first. One alone needs no allocation.
+struct Roles {
+    first: Option<PoolRole>,
+    rest: Vec<PoolRole>,
+}
+
+impl Roles {
+    #[inline]
+    fn iter(&self) -> impl DoubleEndedIterator<Item = &PoolRole> {
+        self.first.iter().chain(&self.rest)
+    }
+
+    #[inline]
+    fn push(&mut self, role: PoolRole) {
+        match self.first {
+            None => self.first = Some(role),
+            Some(_) => self.rest.push(role),
+        }
+    }
+
+    #[inline]
+    fn pop(&mut self) -> Option<PoolRole> {
+        self.rest.pop().or_else(|| {
+            self.rest = Vec::new();
+            self.first.take()
+        })
+    }
+}
+
 // None has a destructor, so all can be used in a thread's last moments and at the process's exit.
 local! {
-    static ROLES: ManuallyDrop<RefCell<Vec<PoolRole>>> =
-        ManuallyDrop::new(RefCell::new(Vec::new()));
+    static ROLES: ManuallyDrop<RefCell<Roles>> =
+        ManuallyDrop::new(RefCell::new(Roles { first: None, rest: Vec::new() }));
     /// The id of the pool that started this thread.
     static HOME: Cell<u64> = Cell::new(0);
     static SOURCED: Cell<Option<(u64, Entry)>> = Cell::new(None);
@@ -55,19 +84,12 @@ pub(crate) fn enter(pool: &Arc<Pool>, role: Role) -> Entered {
 impl Drop for Entered {
     fn drop(&mut self) {
         // Dropped after the borrow, since it may be the last of the pool and its hooks.
-        let _role = ROLES.try_with(|roles| {
-            let mut roles = roles.borrow_mut();
-            let role = roles.pop();
-            if roles.is_empty() {
-                *roles = Vec::new();
-            }
-            role
-        });
+        let _role = ROLES.try_with(|roles| roles.borrow_mut().pop());
     }
 }
 
 #[inline]
-fn with_roles<T: Default>(look: impl FnOnce(&[PoolRole]) -> T) -> T {
+fn with_roles<T: Default>(look: impl FnOnce(&Roles) -> T) -> T {
     ROLES.try_with(|roles| look(&roles.borrow())).unwrap_or_default()
 }
 
@@ -80,7 +102,7 @@ pub(crate) fn has(pool: &Pool, test: impl Fn(Role) -> bool) -> bool {
 /// Whether this thread is doing anything for any pool.
 #[inline]
 pub(super) fn has_any() -> bool {
-    with_roles(|roles| !roles.is_empty())
+    with_roles(|roles| roles.first.is_some())
 }
 
 /// How many of `pool`'s workers, stand-ins and callers this thread is in the middle of being.
@@ -160,8 +182,12 @@ struct Ancestry {
 }
 
 /// For a task that this thread submits to `pool`, or with `None` hands to a plain thread.
-#[inline]
+#[inline(always)]
 pub(crate) fn ancestry(pool: Option<&Pool>, opener: Opener) -> Option<Box<dyn Context>> {
+    (has_any() || opener.0.is_some()).then(|| find_ancestry(pool, opener))?
+}
+
+fn find_ancestry(pool: Option<&Pool>, opener: Opener) -> Option<Box<dyn Context>> {
     let has_pools = with_roles(|roles| roles.iter().any(|held| holds_up_other(held, pool)));
     (has_pools || opener.0.is_some())
         .then(|| Box::new(Ancestry { pools: other_pools_held_up(pool), opener }) as _)

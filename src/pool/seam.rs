@@ -3,7 +3,7 @@
 //! A [`Layer`] is kept with the pool and hears its events. A [`Source`] is a second queue, with an
 //! order and limits of its own. An [`Alarm`](super::Alarm) is rung on a helper thread.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::collections::VecDeque;
 use std::error::Error;
 use std::time::Instant;
@@ -42,15 +42,15 @@ pub(crate) trait Layer: Send + Sync + 'static {
 
 /// Each layer twice: to tell it of events, and to find it by its type.
 #[derive(Default)]
-pub(crate) struct Layers(Vec<(Arc<dyn Layer>, Box<dyn Any + Send + Sync>)>);
+pub(crate) struct Layers(Vec<(Arc<dyn Layer>, TypeId, Box<dyn Any + Send + Sync>)>);
 
 impl Layers {
     pub(crate) fn add<L: Layer>(&mut self, layer: Arc<L>) {
-        self.0.push((layer.clone(), Box::new(layer)));
+        self.0.push((layer.clone(), TypeId::of::<L>(), Box::new(layer)));
     }
 
     pub(super) fn report(&self, stats: &mut Stats) {
-        self.0.iter().for_each(|(layer, _)| layer.report(stats));
+        self.0.iter().for_each(|(layer, ..)| layer.report(stats));
     }
 }
 
@@ -58,11 +58,11 @@ impl Pool {
     /// A pool that stands in for an [inherited](Self::is_inherited) one has none.
     #[inline]
     pub(crate) fn layer<L: Layer>(&self) -> Option<&Arc<L>> {
-        self.layers.0.iter().find_map(|(_, layer)| layer.downcast_ref())
+        self.layers.0.iter().find(|(_, id, _)| *id == TypeId::of::<L>())?.2.downcast_ref()
     }
 
     pub(crate) fn emit(self: &Arc<Self>, event: Event<'_>) {
-        for (layer, _) in &self.layers.0 {
+        for (layer, ..) in &self.layers.0 {
             contain(|| layer.clone().on_event(self, event));
         }
     }

@@ -30,9 +30,7 @@ impl Intake {
     /// Marks jobs that are about to be abandoned. This runs no user code.
     pub(super) fn condemn(&mut self, jobs: &[Job], why: Fate, counts: bool) {
         for job in jobs {
-            if let Some(header) = job.header() {
-                header.condemn();
-            }
+            job.condemn();
             if counts {
                 self.counters.fates.record(why);
             }

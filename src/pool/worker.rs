@@ -1,6 +1,5 @@
 //! A worker's life, once it has started: busy and idle by turns, until it retires.
 
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::idle::Seat;
@@ -9,13 +8,11 @@ use super::role::{self, Role};
 use super::streak::{STREAK_LEN, STREAK_TIME};
 use super::{Intake, Locked, Pool, Route, Run, Until};
 use crate::os::coarse_clock::CoarseInstant;
-use crate::queue::{QueueOrder, CHUNK};
-use crate::sync::{self, contain, Arc, Spinner, Yielder};
+use crate::queue::QueueOrder;
+use crate::sync::{self, contain, Arc, Linger, Spinner, Yielder};
 use crate::task::{current, Job, Runner};
 
-/// A run of this many tasks suggests a stream that the worker is outrunning. Each visit to the intake
-/// stalls the submitter, so the worker lingers for a few microseconds and fetches more at once.
-const THIN_FRONT: Range<u64> = 4..CHUNK as u64;
+/// How long a worker that has outrun its route waits for the next streak to gather.
 const LINGER_BEATS: u32 = 128;
 
 pub(super) fn run(pool: &Arc<Pool>) {
@@ -84,9 +81,10 @@ impl<'p> Worker<'p> {
     /// Runs `job`, and then tasks from the front, which takes only the outlet lock.
     #[inline]
     fn run_front(&mut self, mut job: Job) -> Option<Locked<'p>> {
-        let pool = self.pool;
-        for streak in 1.. {
+        let (pool, mut linger) = (self.pool, Linger::default());
+        loop {
             let ended = job.run(&self.runner);
+            linger.count_task();
             if pool.is_inherited() {
                 return None;
             }
@@ -107,10 +105,9 @@ impl<'p> Worker<'p> {
             }
             let next = if pool.ctl().is_over_max() { None } else { outlet.front.pop() };
             let Some(next) = next else {
+                let room = outlet.worth_awaiting;
                 drop(outlet);
-                if THIN_FRONT.contains(&streak) {
-                    sync::pause(LINGER_BEATS);
-                }
+                linger.linger(room);
                 break;
             };
             outlet.front.upcoming().into_iter().for_each(Job::prefetch);
@@ -215,8 +212,12 @@ impl<'p> Worker<'p> {
                 continue;
             }
             if !has_waited
-                && intake.idlers.may_spin()
-                && (self.yielder.is_due() || self.spinner.is_due())
+                && match intake.idlers.spinners() {
+                    0 => self.yielder.is_due() || self.spinner.is_due(),
+                    // The two may share a CPU, where it is far cheaper to yield than to be woken.
+                    1 => self.yielder.is_due(),
+                    _ => false,
+                }
             {
                 intake = pool.spin(intake, &mut self.spinner, &mut self.yielder);
             } else if !has_settled && pool.is_line_due(&mut intake) {

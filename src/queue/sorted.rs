@@ -47,6 +47,11 @@ impl<K: Ord + Copy, V> Sorted<K, V> {
         self.run.get(ahead)?.1.as_ref()
     }
 
+    pub(crate) fn get_mut(&mut self, key: K) -> Option<&mut V> {
+        let index = self.run.binary_search_by_key(&key, |entry| entry.0).ok();
+        index.and_then(|index| self.run[index].1.as_mut()).or_else(|| self.rest.get_mut(&key))
+    }
+
     #[inline]
     pub(crate) fn remove(&mut self, key: K) -> Option<V> {
         let value = if self.run.front().is_some_and(|first| first.0 == key) {
@@ -121,6 +126,7 @@ mod tests {
                 _ if tree.contains_key(&key) => {}
                 _ => _ = (sorted.insert(key, step), tree.insert(key, step)),
             }
+            assert_eq!(sorted.get_mut(key ^ 1), tree.get_mut(&(key ^ 1)));
             assert_eq!(sorted.first(), tree.first_key_value().map(|(&key, value)| (key, value)));
             assert!(sorted.len() == tree.len() && 2 * sorted.gaps <= sorted.run.len());
         }

@@ -8,8 +8,9 @@ use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
 pub(crate) use loom::cell::UnsafeCell;
-pub(crate) use loom::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, AtomicU64};
+pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
+use super::lock::RawLock;
 use super::{Arc, Ordering};
 
 macro_rules! local {
@@ -221,6 +222,48 @@ impl<T> DerefMut for MutexGuard<'_, T> {
 impl<T> Drop for MutexGuard<'_, T> {
     fn drop(&mut self) {
         let _ = LOCKS_HELD.try_with(|held| held.set(held.get() - 1));
+    }
+}
+
+pub(super) type Turnstile = loom::sync::Mutex<()>;
+pub(super) const LOCK_TRIES: u32 = 1;
+pub(super) const LOCK_PATIENCE: u32 = 0;
+
+/// Only the thread that polls could go on for ever.
+pub(super) fn back_off(tries: u32) {
+    if tries >= LOCK_TRIES {
+        loom::thread::yield_now();
+    }
+}
+
+/// The lock of users' builds, for a model of its own. Every other model has loom's in its place.
+#[derive(Default)]
+pub struct RealLock(RawLock);
+
+impl Default for RawLock {
+    fn default() -> Self {
+        let (is_held, is_starving, turnstile) = Default::default();
+        Self { is_held, is_starving, turnstile }
+    }
+}
+
+impl RealLock {
+    /// Runs `code` under the lock.
+    pub fn hold(&self, code: impl FnOnce()) {
+        self.0.acquire();
+        code();
+        self.0.release();
+    }
+
+    /// Whether a newcomer would get the lock at once.
+    pub fn is_open(&self) -> bool {
+        self.0.try_acquire().then(|| self.0.release()).is_some()
+    }
+}
+
+impl std::fmt::Debug for RealLock {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("RealLock").finish_non_exhaustive()
     }
 }
 

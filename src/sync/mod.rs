@@ -1,6 +1,10 @@
 //! The one door through which every lock, atomic, thread and clock comes in, so that a model
 //! checker can stand in for all of them at once.
 
+#[cfg(not(any(eager_pool_loom, eager_pool_shuttle)))]
+mod linger;
+#[cfg(not(eager_pool_shuttle))]
+mod lock;
 #[cfg(eager_pool_loom)]
 pub(crate) mod loom;
 #[cfg(not(any(eager_pool_loom, eager_pool_shuttle)))]
@@ -25,7 +29,7 @@ pub(crate) use self::shuttle::*;
 pub(crate) use self::spin::Spinner;
 pub(crate) use self::unwind::{abort_on_unwind, attempt, contain, panic_message, Payload};
 #[cfg(not(any(eager_pool_loom, eager_pool_shuttle)))]
-pub(crate) use self::yielder::Yielder;
+pub(crate) use self::{linger::Linger, yielder::Yielder};
 pub(crate) use crossbeam_utils::CachePadded;
 // Reference counts carry no protocol here, so the models keep the real ones.
 pub(crate) use std::sync::{atomic::Ordering, Arc};
@@ -59,13 +63,26 @@ impl Yielder {
         sleep()
     }
 
+    /// It is wherever a spin would be, so that two workers can spin at once.
     pub(crate) fn is_due(&self) -> bool {
-        false
+        Spinner::default().is_due()
     }
 
     pub(crate) fn give_way(&mut self) {}
 
     pub(crate) fn judge(&mut self, _tasks: u64) {}
+}
+
+/// Time spent alone changes no schedule.
+#[cfg(any(eager_pool_loom, eager_pool_shuttle))]
+#[derive(Default)]
+pub(crate) struct Linger(());
+
+#[cfg(any(eager_pool_loom, eager_pool_shuttle))]
+impl Linger {
+    pub(crate) fn count_task(&mut self) {}
+
+    pub(crate) fn linger(self, _room: usize) {}
 }
 
 /// A number that no other call gives, and never 0.

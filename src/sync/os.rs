@@ -1,13 +1,16 @@
 //! The primitives that users' builds run on.
+#![allow(unsafe_code)]
 
-pub(crate) use parking_lot::MutexGuard;
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, AtomicU64};
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 pub(crate) use std::thread;
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use crate::os::process;
+use parking_lot::lock_api::{self, GuardNoSend, RawMutex};
+
+use super::linger::TINY;
+use super::lock::RawLock;
 
 /// A thread-local with a constant first value. The model checkers have no such form.
 macro_rules! local {
@@ -17,12 +20,41 @@ macro_rules! local {
 }
 pub(crate) use local;
 
+pub(super) type Turnstile = parking_lot::Mutex<()>;
+
+// SAFETY: only the thread that finds `is_held` clear as it sets it has the lock, until it clears it.
+unsafe impl RawMutex for RawLock {
+    #[allow(clippy::declare_interior_mutable_const)]
+    const INIT: Self = Self {
+        is_held: AtomicBool::new(false),
+        is_starving: AtomicBool::new(false),
+        turnstile: Turnstile::new(()),
+    };
+    type GuardMarker = GuardNoSend;
+
+    #[inline]
+    fn lock(&self) {
+        self.acquire();
+    }
+
+    #[inline]
+    fn try_lock(&self) -> bool {
+        self.try_acquire()
+    }
+
+    #[inline]
+    unsafe fn unlock(&self) {
+        self.release();
+    }
+}
+
 #[derive(Default)]
-pub(crate) struct Mutex<T>(parking_lot::Mutex<T>);
+pub(crate) struct Mutex<T>(lock_api::Mutex<RawLock, T>);
+pub(crate) type MutexGuard<'a, T> = lock_api::MutexGuard<'a, RawLock, T>;
 
 impl<T> Mutex<T> {
     pub(crate) fn new(value: T) -> Self {
-        Self(parking_lot::Mutex::new(value))
+        Self(lock_api::Mutex::new(value))
     }
 
     pub(crate) fn into_inner(self) -> T {
@@ -31,7 +63,7 @@ impl<T> Mutex<T> {
 
     #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-        self.0.try_lock().unwrap_or_else(|| self.lock_contended())
+        self.0.lock()
     }
 
     /// For a thread that will be back at once. If the lock is held it keeps away for some microseconds,
@@ -44,35 +76,19 @@ impl<T> Mutex<T> {
             self.lock()
         })
     }
+}
 
-    /// It spins for longer than `parking_lot` would, whose next step is to give away the CPU.
-    #[cold]
-    fn lock_contended(&self) -> MutexGuard<'_, T> {
-        for tries in 0..18 {
-            pause(if tries < 10 { 2 } else { 16 });
-            if let Some(guard) = self.0.try_lock() {
-                return guard;
-            }
-        }
-        if process::forks() == 0 {
-            self.0.lock()
-        } else {
-            self.lock_without_parking()
-        }
-    }
+/// How often a thread tries a held lock before it sleeps, and then before it keeps newcomers out.
+pub(super) const LOCK_TRIES: u32 = 26;
+pub(super) const LOCK_PATIENCE: u32 = 4;
 
-    /// `parking_lot` keeps its sleepers in one table for the whole process. A child inherits that
-    /// with the locks and entries of threads that it doesn't have, so it must keep out.
-    #[cold]
-    fn lock_without_parking(&self) -> MutexGuard<'_, T> {
-        let backoff = crossbeam_utils::Backoff::new();
-        loop {
-            match self.0.try_lock() {
-                Some(guard) => return guard,
-                None if backoff.is_completed() => thread::sleep(Duration::from_micros(50)),
-                None => backoff.snooze(),
-            }
-        }
+/// Waits for a lock's holder, which may need this thread's CPU, after so many tries.
+pub(super) fn back_off(tries: u32) {
+    match tries {
+        0..=9 => pause(2),
+        10..=17 => pause(16),
+        _ if tries < LOCK_TRIES => thread::yield_now(),
+        _ => thread::sleep(Duration::from_micros(20)),
     }
 }
 
@@ -86,7 +102,6 @@ local! {
 /// its work in the time that passing the data to and fro would take, and may need its CPU.
 #[cold]
 fn keep_away() {
-    const TINY: Duration = Duration::from_nanos(600);
     let visits = VISITS.with(Cell::take);
     let is_tiny = LAST_AWAY.with(Cell::get).is_some_and(|then| then.elapsed() < TINY * visits);
     // Windows may sleep for a whole tick.
@@ -109,6 +124,7 @@ pub(crate) fn pause(beats: u32) {
     }
 }
 
+#[inline]
 pub(crate) fn now() -> Instant {
     Instant::now()
 }

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::time::Instant;
 
-pub(crate) use shuttle::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, AtomicU64};
+pub(crate) use shuttle::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 pub(crate) use shuttle::sync::MutexGuard;
 pub(crate) use shuttle::thread;
 

@@ -1,12 +1,14 @@
-//! Giving way to a submitter that shares this thread's CPU.
+//! Giving way to a submitter or a worker that shares this thread's CPU.
 
 use std::time::{Duration, Instant};
 
 /// A sleep that ends this soon cost more than it saved.
-const SHORT: Duration = Duration::from_micros(20);
+const SHORT: Duration = Duration::from_micros(80);
 const SHORT_SLEEPS_IN_A_ROW: u8 = 4;
-/// A yield that lasts this long, and brings few tasks, gave the CPU to somebody else.
+/// A yield that lasts this long, and longer than this for each task that it brings, gave the CPU to
+/// somebody else.
 const LONG: Duration = Duration::from_micros(500);
+const LONG_PER_TASK: Duration = Duration::from_micros(20);
 /// So none follows for this many times as long.
 const REST: u32 = 100;
 
@@ -16,7 +18,7 @@ const REST: u32 = 100;
 pub(crate) struct Yielder {
     short_sleeps: u8,
     rests_until: Option<Instant>,
-    /// How long the last yield took, until it has been judged.
+    /// How long the yields of the last spin took, until they have been judged.
     took: Option<Duration>,
 }
 
@@ -38,14 +40,15 @@ impl Yielder {
         if self.is_due() {
             let start = Instant::now();
             std::thread::yield_now();
-            self.took = Some(start.elapsed());
+            *self.took.get_or_insert(Duration::ZERO) += start.elapsed();
         }
     }
 
-    /// `tasks` came since [`give_way`](Self::give_way) was called.
+    /// `tasks` came since that spin began.
     pub(crate) fn judge(&mut self, tasks: u64) {
         let Some(took) = self.took.take() else { return };
-        let was_wasted = took > LONG && took.as_nanos() > SHORT.as_nanos() * u128::from(tasks);
+        let was_wasted =
+            took > LONG && took.as_nanos() > LONG_PER_TASK.as_nanos() * u128::from(tasks);
         if was_wasted {
             self.rests_until = Instant::now().checked_add(took * REST);
         }

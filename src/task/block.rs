@@ -2,8 +2,8 @@
 //!
 //! These are mostly allocated by a submitter and freed by a worker, and allocators are at their
 //! slowest at that. So each thread keeps a few free blocks of each size, and trades them with the
-//! other threads a list at a time. Every block is an allocation of its own, so a task that waits
-//! keeps nothing else alive.
+//! other threads a list at a time. The smallest blocks are allocated four together, and the others
+//! each alone, so a task that waits keeps little else alive.
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
@@ -11,14 +11,17 @@ use std::cell::RefCell;
 use std::mem::{self, align_of, size_of, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-// Only ever tried, so a lock that a fork leaves held does no harm, and the models needn't see it.
+// The lock is only ever tried, so one that a fork leaves held does no harm. The models see neither.
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::Mutex;
 
 use crate::os::prefetch;
 
 /// Blocks are whole cache lines, so that two threads never write to one line.
 const LINE: usize = 64;
-const SIZES: [usize; 6] = [64, 128, 192, 256, 384, 512];
+const SIZES: [usize; 7] = [56, 64, 128, 192, 256, 384, 512];
+/// How many blocks of the first size share an allocation.
+const GROUP: usize = 4;
 /// What allocators give without going out of their way. Asking them for more is many times slower.
 const ALIGN: usize = 16;
 /// How many blocks ahead the cache lines are asked for.
@@ -67,23 +70,40 @@ const fn class_of<T>() -> Option<usize> {
     None
 }
 
-/// Room for the block wherever a line starts, and for a byte after it that says where that was.
-fn layout(class: usize) -> Layout {
-    Layout::from_size_align(SIZES[class] + LINE - ALIGN + 1, ALIGN).expect("the sizes are small")
+const fn group_len(class: usize) -> usize {
+    if class == 0 {
+        GROUP
+    } else {
+        1
+    }
 }
 
-#[inline(never)]
-fn allocate(class: usize) -> NonNull<u8> {
-    // SAFETY: the size isn't zero. The padding is at most `LINE - ALIGN`, so the block and the byte
-    // after it are within the allocation.
+/// Room for the blocks wherever a line starts. The byte after each block says how far into the
+/// allocation it is, and the next byte after a group's first block counts those that are left.
+fn layout(class: usize) -> Layout {
+    let size = LINE - ALIGN + (group_len(class) - 1) * LINE + SIZES[class] + 2;
+    Layout::from_size_align(size, ALIGN).expect("the sizes are small")
+}
+
+/// Gives a new block, and the others of its group to `spare`.
+#[inline]
+fn allocate(class: usize, spare: impl FnMut(NonNull<u8>)) -> NonNull<u8> {
+    // SAFETY: the size isn't zero. The padding is at most `LINE - ALIGN`, so the blocks and the bytes
+    // after them are within the allocation. In a group, those bytes are before the next block.
     unsafe {
         let start = alloc::alloc(layout(class));
         if start.is_null() {
             alloc::handle_alloc_error(layout(class));
         }
         let padding = (start as usize).wrapping_neg() % LINE;
-        start.add(padding + SIZES[class]).write(padding as u8);
-        NonNull::new_unchecked(start.add(padding))
+        start.add(padding + SIZES[class] + 1).write(group_len(class) as u8);
+        let block = |index| {
+            let offset = padding + index * LINE;
+            start.add(offset + SIZES[class]).write(offset as u8);
+            NonNull::new_unchecked(start.add(offset))
+        };
+        (1..group_len(class)).map(block).for_each(spare);
+        block(0)
     }
 }
 
@@ -91,10 +111,15 @@ fn allocate(class: usize) -> NonNull<u8> {
 ///
 /// `block` came from [`allocate`] with this class, and nothing uses it afterwards.
 unsafe fn deallocate(class: usize, block: NonNull<u8>) {
-    // SAFETY: the caller's promise, and this undoes what `allocate` did.
+    // SAFETY: the caller's promise, and this undoes what `allocate` did. As in an `Arc`, the count
+    // puts the last use of each block before the freeing.
     unsafe {
-        let padding = block.as_ptr().add(SIZES[class]).read();
-        alloc::dealloc(block.as_ptr().sub(padding.into()), layout(class));
+        let offset = usize::from(block.as_ptr().add(SIZES[class]).read());
+        let start = block.as_ptr().sub(offset);
+        let left = &*start.add(offset % LINE + SIZES[class] + 1).cast::<AtomicU8>();
+        if left.load(Ordering::Acquire) == 1 || left.fetch_sub(1, Ordering::AcqRel) == 1 {
+            alloc::dealloc(start, layout(class));
+        }
     }
 }
 
@@ -115,14 +140,26 @@ fn take(class: usize) -> NonNull<u8> {
         }
         list.0.pop().or_else(|| refill(class, list))
     });
-    cached.ok().flatten().unwrap_or_else(|| allocate(class))
+    cached.ok().flatten().unwrap_or_else(|| take_uncached(class))
+}
+
+/// For a thread's last moments.
+#[cold]
+fn take_uncached(class: usize) -> NonNull<u8> {
+    // SAFETY: each is new, and goes nowhere else.
+    allocate(class, |spare| unsafe { deallocate(class, spare) })
 }
 
 #[inline(never)]
 fn refill(class: usize, list: &mut FreeList) -> Option<NonNull<u8>> {
     match SPARE[class].try_lock().ok().and_then(|mut spare| spare.pop()) {
         Some(spare) => *list = spare,
-        None => list.0.extend((0..AHEAD).map(|_| allocate(class))),
+        None => {
+            while list.0.len() < AHEAD {
+                let first = allocate(class, |spare| list.0.push(spare));
+                list.0.push(first);
+            }
+        }
     }
     list.0.iter().rev().take(AHEAD + 1).for_each(|block| claim_lines(class, block));
     list.0.pop()

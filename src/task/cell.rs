@@ -5,6 +5,7 @@
 //! wants is never dropped by a worker that counts as free.
 #![allow(unsafe_code)]
 
+use std::any::Any;
 use std::marker::PhantomData;
 use std::mem::{self, ManuallyDrop};
 use std::ops::Deref;
@@ -15,7 +16,7 @@ use std::task::Waker;
 use super::block::Block;
 use super::{current, Ended, Fate, JoinError, Runner};
 use crate::sync::Ordering::{AcqRel, Acquire};
-use crate::sync::{contain, AtomicU32, Mutex, UnsafeCell};
+use crate::sync::{contain, Arc, AtomicU32, Mutex, UnsafeCell};
 
 /// The outcome has been written. Only the sender sets it.
 const STORED: u32 = 1;
@@ -23,7 +24,7 @@ const STORED: u32 = 1;
 const PUBLISHED: u32 = 1 << 1;
 /// The receiver has taken the outcome, or never will.
 const DETACHED: u32 = 1 << 2;
-/// A waker has been left, so whoever publishes must look for it.
+/// A waker or an attachment has been left, so whoever publishes must look for it.
 const HAS_WAKER: u32 = 1 << 3;
 /// It may be a user's, and so take any time to wake.
 const HAS_FOREIGN_WAKER: u32 = 1 << 4;
@@ -34,8 +35,14 @@ const ASKED_TO_STOP: u32 = 1 << 6;
 const REFERENCE: u32 = 1 << 7;
 
 pub(crate) type Outcome<T> = Result<T, JoinError>;
-/// The receiver's, a [`Watcher`]'s, and one that the task itself has left.
-type Wakers = [Option<Waker>; 3];
+
+/// What has been left on a cell until it is published.
+#[derive(Default)]
+struct Wakers {
+    /// The receiver's, a [`Watcher`]'s, and one that the task itself has left.
+    slots: [Option<Waker>; 3],
+    attachment: Option<Arc<dyn Any + Send + Sync>>,
+}
 
 /// The part of a cell that doesn't depend on the result's type.
 pub(crate) struct Header {
@@ -44,7 +51,7 @@ pub(crate) struct Header {
     /// For the cell's maker, to tell its cells apart.
     pub(crate) tag: u64,
     /// Boxed, since most results are ready by the time that they are asked for.
-    wakers: Mutex<Option<Box<Wakers>>>,
+    wakers: Mutex<Option<Block<Wakers>>>,
     vtable: &'static VTable,
 }
 
@@ -160,7 +167,9 @@ impl Header {
     /// Whoever takes a task out of the pool does this under the pool's lock, so that a `cancel` that
     /// comes second can tell a removed task from a started one.
     pub(crate) fn condemn(&self) {
-        self.state.fetch_or(CONDEMNED, AcqRel);
+        if !self.is_condemned() {
+            self.state.fetch_or(CONDEMNED, AcqRel);
+        }
     }
 
     #[inline]
@@ -174,11 +183,27 @@ impl Header {
             return true;
         }
         let waker = waker.clone();
-        let old = self.wakers.lock().get_or_insert_with(Box::default)[slot].replace(waker);
+        let old = self.with_wakers(|wakers| wakers.slots[slot].replace(waker));
         // After the waker is in place: the publisher sees this flag, or this sees `PUBLISHED`.
         let is_published = self.state.fetch_or(flags, AcqRel) & PUBLISHED != 0;
         drop(old);
         is_published
+    }
+
+    #[inline]
+    fn with_wakers<R>(&self, change: impl FnOnce(&mut Wakers) -> R) -> R {
+        change(self.wakers.lock().get_or_insert_with(|| Block::new(Wakers::default())))
+    }
+
+    /// Keeps `value` until the cell is published, and then drops it under no lock. It is for the
+    /// holder of the sender to call, once.
+    pub(crate) fn attach(&self, value: Arc<dyn Any + Send + Sync>) {
+        self.state.fetch_or(HAS_WAKER, AcqRel);
+        self.with_wakers(|wakers| wakers.attachment = Some(value));
+    }
+
+    pub(crate) fn attachment(&self) -> Option<Arc<dyn Any + Send + Sync>> {
+        self.wakers.lock().as_ref()?.attachment.clone()
     }
 
     /// True if that gives the caller the right to the outcome.
@@ -238,7 +263,7 @@ impl<T> Sender<T> {
     }
 
     /// Runs `task` and stores what comes of it. A panic that nobody will join goes to `unjoined`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn run(
         self,
         runner: Runner<'_>,
@@ -327,9 +352,11 @@ pub(crate) struct Wakeup {
 impl Wakeup {
     pub(crate) fn wake(self) {
         let wakers = self.cell.wakers.lock().as_deref_mut().map(mem::take);
-        for waker in wakers.into_iter().flatten().flatten() {
+        let Wakers { slots, attachment } = wakers.unwrap_or_default();
+        for waker in slots.into_iter().flatten() {
             contain(|| waker.wake());
         }
+        attachment.into_iter().for_each(|value| contain(|| drop(value)));
     }
 }
 
@@ -353,7 +380,8 @@ impl<T> Receiver<T> {
         let cell = self.0;
         if !cell.is_last() {
             if cell.has(HAS_FOREIGN_WAKER) {
-                let waker = cell.wakers.lock().as_deref_mut().and_then(|wakers| wakers[0].take());
+                let waker =
+                    cell.wakers.lock().as_deref_mut().and_then(|wakers| wakers.slots[0].take());
                 contain(|| drop(waker));
             }
             if !cell.detach() {

@@ -31,6 +31,7 @@ pub(crate) fn set(task: Option<Started>) {
     ID.with(|id| id.set(0));
 }
 
+#[inline]
 pub(crate) fn get() -> Option<Started> {
     STARTED.try_with(Cell::get).ok().flatten()
 }

@@ -15,7 +15,8 @@ use super::{Ended, Extras, Fallback, Fate, JoinError, Kind, Label, Runner, Work}
 use crate::sync::{self, contain, Arc};
 
 /// In a cell, since work that is looked at through `&self` may hold cells of its own.
-type Space = UnsafeCell<MaybeUninit<[usize; 3]>>;
+type Space = UnsafeCell<[Word; 3]>;
+type Word = MaybeUninit<*const ()>;
 
 /// What the pool's queue holds.
 ///
@@ -110,7 +111,8 @@ impl<W: Work> Stored for WithExtras<W> {
 /// Each function must be given a space that holds a live value of the table's type. The first three
 /// move the value out.
 struct VTable {
-    run: unsafe fn(*mut Space, &Runner<'_>) -> Ended,
+    /// It takes the space's words in registers, which saves a stall on each side of the call.
+    run: unsafe fn(Word, Word, Word, &Runner<'_>) -> Ended,
     abandon: unsafe fn(*mut Space, JoinError) -> Option<Unpublished>,
     drop: unsafe fn(*mut Space),
     header: unsafe fn(*const Space) -> Option<*const Header>,
@@ -130,7 +132,7 @@ impl<S: Stored> Tables<S> {
     // lent out lives as long as the borrow of the space.
     #[allow(clippy::undocumented_unsafe_blocks)]
     const BORROWING: VTable = VTable {
-        run: |space, runner| run(unsafe { space.cast::<S>().read() }, *runner),
+        run: |a, b, c, runner| run(unsafe { [a, b, c].as_ptr().cast::<S>().read() }, *runner),
         abandon: |space, why| abandon(unsafe { space.cast::<S>().read() }, why),
         drop: |space| unsafe { space.cast::<S>().drop_in_place() },
         header: |space| unsafe { &*space.cast::<S>() }.work().header().map(|h| h as *const _),
@@ -214,7 +216,7 @@ impl Job {
     #[inline]
     fn of<S>(stored: S, vtable: &'static VTable, location: &'static Location<'static>) -> Self {
         assert!(fits::<S>());
-        let mut space = Space::new(MaybeUninit::uninit());
+        let mut space = Space::new([Word::uninit(); 3]);
         // SAFETY: `space` is large and aligned enough, as just asserted.
         unsafe { space.get_mut().as_mut_ptr().cast::<S>().write(stored) };
         Self { vtable, space, location }
@@ -241,8 +243,9 @@ impl Job {
     #[inline]
     pub(crate) fn run(self, runner: &Runner<'_>) -> Ended {
         let mut this = ManuallyDrop::new(self);
+        let [a, b, c] = *this.space.get_mut();
         // SAFETY: the table matches the value, and `ManuallyDrop` keeps it from a second use.
-        unsafe { (this.vtable.run)(&mut this.space, runner) }
+        unsafe { (this.vtable.run)(a, b, c, runner) }
     }
 
     /// Asks for the cache line of its block or its cell, if it has either.
@@ -259,11 +262,23 @@ impl Job {
         if let Some(fallback) = self.fallback() {
             return fallback.adopt(self);
         }
-        let mut this = ManuallyDrop::new(self);
-        // SAFETY: as in `run`.
-        if let Some(cell) = unsafe { (this.vtable.abandon)(&mut this.space, why) } {
+        if let Some(cell) = self.drop_unrun(why) {
             cell.publish_and_wake();
         }
+    }
+
+    /// See [`Work::abandon`].
+    #[inline]
+    pub(crate) fn drop_unrun(self, why: JoinError) -> Option<Unpublished> {
+        let mut this = ManuallyDrop::new(self);
+        // SAFETY: as in `run`.
+        unsafe { (this.vtable.abandon)(&mut this.space, why) }
+    }
+
+    /// See [`Header::condemn`].
+    #[inline]
+    pub(crate) fn condemn(&self) {
+        self.header().into_iter().for_each(Header::condemn);
     }
 
     #[inline]

@@ -1,13 +1,13 @@
 //! Tasks that run later, once or again and again.
 //!
 //! ```text
-//! once, periodic -> timer -> schedule -> the pool's alarm
-//!                     \-----------------> a submission, once it is due
+//! once, periodic -> pending, in the schedule -> the pool's alarm -> timer -> a submission
 //! ```
 
 mod cadence;
 mod error;
 mod once;
+mod pending;
 mod periodic;
 mod schedule;
 mod timer;

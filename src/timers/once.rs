@@ -7,10 +7,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::timer::{self, AnyTimer, Timed};
+use super::pending::{self, Timed};
+use super::schedule::Key;
 use crate::api::{Builder, Handle, JoinHandle, Submitted};
 use crate::pool::Rejected;
-use crate::sync::{self, Arc};
+use crate::sync;
 use crate::task::{cell, JoinError};
 
 /// # Timers
@@ -49,11 +50,11 @@ impl Handle {
     {
         let (pool, (sender, receiver)) = (self.pool(), cell::channel());
         let when = sync::deadline_after(delay);
-        match timer::set(self, when, Location::caller(), Submitted { sender, task }) {
-            Ok(timer) => Ok(Scheduled {
-                timer: Guard { timer, cancels_on_drop: false },
-                result: JoinHandle::new(pool.clone(), None, receiver),
-            }),
+        match pending::set(self, when, Location::caller(), Submitted { sender, task }) {
+            Ok(key) => {
+                let result = JoinHandle::new(pool.clone(), None, receiver);
+                Ok(Scheduled { key, result, cancels_on_drop: false })
+            }
             Err((work, error)) => Err(Rejected::new(work.task, pool.turn_away(error))),
         }
     }
@@ -78,34 +79,22 @@ impl<F: FnOnce() -> T + Send + 'static, T: Send + 'static> Timed for Submitted<F
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Scheduled<T> {
-    timer: Guard,
+    key: Key,
     result: JoinHandle<T>,
-}
-
-struct Guard {
-    timer: Arc<dyn AnyTimer>,
     cancels_on_drop: bool,
-}
-
-impl Drop for Guard {
-    fn drop(&mut self) {
-        if self.cancels_on_drop {
-            self.timer.cancel(false);
-        }
-    }
 }
 
 impl<T> Scheduled<T> {
     /// Calls the task off, as [`JoinHandle::cancel`] does. True if it will never run.
     pub fn cancel(&self) -> bool {
-        self.timer.timer.cancel(false) || self.result.cancel()
+        let cancel = |cell| pending::cancel(self.result.pool(), self.key, cell);
+        self.result.header().is_some_and(cancel) || self.result.cancel()
     }
 
     /// Makes dropping this handle [`cancel`](Self::cancel) the task.
     #[must_use = "dropping the handle now cancels the task"]
     pub fn cancel_on_drop(mut self) -> Self {
-        self.timer.cancels_on_drop = true;
-        self.result = self.result.cancel_on_drop();
+        self.cancels_on_drop = true;
         self
     }
 
@@ -120,14 +109,14 @@ impl<T> Scheduled<T> {
     ///
     /// If the task panicked, or was cancelled or discarded.
     #[track_caller]
-    pub fn join(self) -> Result<T, JoinError> {
+    pub fn join(mut self) -> Result<T, JoinError> {
         self.want();
-        self.result.join()
+        self.result.wait()
     }
 
     fn want(&self) {
         if let Some(cell) = self.result.header().filter(|_| !self.is_finished()) {
-            self.timer.timer.clone().want(cell);
+            pending::want(self.result.pool(), self.key, cell);
         }
     }
 
@@ -136,9 +125,16 @@ impl<T> Scheduled<T> {
     /// # Errors
     ///
     /// Gives the handle back if the time ran out.
-    pub fn join_timeout(self, timeout: Duration) -> Result<Result<T, JoinError>, Self> {
-        let Self { timer, result } = self;
-        result.join_timeout(timeout).map_err(|result| Self { timer, result })
+    pub fn join_timeout(mut self, timeout: Duration) -> Result<Result<T, JoinError>, Self> {
+        self.result.wait_timeout(timeout).ok_or(self)
+    }
+}
+
+impl<T> Drop for Scheduled<T> {
+    fn drop(&mut self) {
+        if self.cancels_on_drop {
+            self.cancel();
+        }
     }
 }
 

@@ -4,7 +4,8 @@ use std::fmt;
 use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe, Location};
 use std::time::{Duration, Instant};
 
-use super::timer::{self, AnyTimer, Timed};
+use super::pending::{self, Timed};
+use super::schedule::Key;
 use super::{Cadence, ScheduleError};
 use crate::api::Handle;
 use crate::sync::{self, contain, Arc, Mutex};
@@ -90,7 +91,7 @@ struct Series {
 struct State {
     is_stopped: bool,
     /// The run that is going on, if any, and the next. Each has its number in its cell's tag.
-    runs: [Option<(Arc<dyn AnyTimer>, Watcher)>; 2],
+    runs: [Option<(Key, Watcher)>; 2],
 }
 
 impl Periodic {
@@ -152,10 +153,10 @@ impl Series {
         let (sender, receiver, watcher) = cell::watched_channel(number, true);
         receiver.take();
         let run = Run { sender, series: self.clone(), due, task };
-        let timer = timer::set(&self.handle, due, self.location, run).map_err(|(_, error)| {
+        let key = pending::set(&self.handle, due, self.location, run).map_err(|(_, error)| {
             error.map_or(ScheduleError::ShutDown, ScheduleError::SpawnFailed)
         })?;
-        let mut run = watcher.map(|watcher| (timer as Arc<dyn AnyTimer>, watcher));
+        let mut run = watcher.map(|watcher| (key, watcher));
         let mut state = self.state.lock();
         // Later runs may have come and gone already.
         let slot = &mut state.runs[(number % 2) as usize];
@@ -176,8 +177,8 @@ impl Series {
         let was_stopped = std::mem::replace(&mut state.is_stopped, true);
         let runs = std::mem::take(&mut state.runs);
         drop(state);
-        for (timer, watcher) in runs.into_iter().flatten() {
-            timer.cancel(false);
+        for (key, watcher) in runs.into_iter().flatten() {
+            pending::cancel(self.handle.pool(), key, watcher.header());
             watcher.header().ask_to_stop();
         }
         !was_stopped

@@ -7,16 +7,14 @@ use std::mem;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::timer::AnyTimer;
-use crate::os::prefetch;
-use crate::pool::{Alarm, Event, Layer, Pool, RunState, Stats};
+use super::pending::Pending;
+use super::timer::Timer;
+use crate::pool::{route_id, Alarm, Event, Layer, Pool, RunState, Stats};
 use crate::queue::Sorted;
 use crate::sync::{self, Arc, AtomicU32, Mutex, Ordering};
 
 /// The most timers that one ring submits, so that the pool's other alarms get their turn.
 const STEP: usize = 256;
-/// How many timers ahead the cache lines are asked for.
-const AHEAD: usize = 4;
 /// How soon the next ring may follow, so that timers that fall close together share one wake-up.
 const PAUSE: Duration = Duration::from_millis(1);
 /// With this many still to submit, a ring that finds the pool full gives the workers a moment. If the
@@ -49,12 +47,13 @@ pub(crate) struct Schedule {
 #[derive(Default)]
 struct State {
     /// Not a heap, so that a cancel is logarithmic and leaves nothing behind.
-    pending: Sorted<Key, Arc<dyn AnyTimer>>,
+    pending: Sorted<Key, Pending>,
+    last_number: u64,
     /// The time by which the alarm is sure to ring.
     alarm: Option<Instant>,
 }
 
-type Timers = VecDeque<Arc<dyn AnyTimer>>;
+type Timers = VecDeque<Arc<Timer>>;
 
 #[derive(Default)]
 struct Due {
@@ -76,10 +75,6 @@ impl Schedule {
             has_thread,
             cancels_at_shutdown,
         })
-    }
-
-    pub(super) fn key(&self, due: Option<Instant>) -> Key {
-        Key(due.map_or(NEVER, |due| self.nanos(due)), sync::unique_id())
     }
 
     fn nanos(&self, time: Instant) -> u64 {
@@ -112,25 +107,29 @@ impl Schedule {
         ctl.is_shut_down() && (is_periodic || self.cancels_at_shutdown || ctl.is_cancelling())
     }
 
-    /// False if the pool takes no such timer from this thread.
+    /// The timer comes back if the pool takes none such from this thread.
+    #[inline]
     pub(super) fn add(
         self: &Arc<Self>,
         pool: &Arc<Pool>,
-        key: Key,
-        timer: Arc<dyn AnyTimer>,
-    ) -> bool {
+        due: Option<Instant>,
+        timer: Pending,
+    ) -> Result<Key, Pending> {
+        let nanos = due.map_or(NEVER, |due| self.nanos(due));
         let mut state = self.state.lock();
         // Asked under the lock, so that `on_event` either sees this timer or has prevented it.
         if !pool.is_open_to_caller() || self.is_over(pool, timer.is_periodic()) {
-            return false;
+            return Err(timer);
         }
         // The pool can't terminate before `on_event` has had this lock, so this can't be too late.
         if self.open.fetch_add(1, Ordering::AcqRel) == 0 {
             pool.keep_open();
         }
+        state.last_number += 1;
+        let key = Key(nanos, state.last_number);
         state.pending.insert(key, timer);
         self.pending.store(state.pending.len(), Relaxed);
-        match self.due(key) {
+        match due.filter(|_| nanos != NEVER) {
             Some(due) => self.ring_by(pool, &mut state, due),
             None if pool.ctl().is_shut_down() => {
                 drop(state);
@@ -138,19 +137,32 @@ impl Schedule {
             }
             None => {}
         }
-        true
+        Ok(key)
     }
 
-    /// The caller must have another reference to the timer.
-    pub(super) fn remove(&self, key: Key) {
+    /// Takes out a timer that isn't due yet, and condemns it in one step, so that whoever finds it
+    /// gone can tell why.
+    #[inline]
+    pub(super) fn withdraw(&self, key: Key) -> Option<Pending> {
         let mut state = self.state.lock();
-        state.pending.remove(key);
+        let timer = state.pending.remove(key)?;
+        timer.job.condemn();
         self.pending.store(state.pending.len(), Relaxed);
+        Some(timer)
+    }
+
+    /// `None` if the timer has left the schedule.
+    pub(super) fn with_pending<T>(
+        &self,
+        key: Key,
+        visit: impl FnOnce(&mut Pending) -> T,
+    ) -> Option<T> {
+        self.state.lock().pending.get_mut(key).map(visit)
     }
 
     /// Has a timer thread go on with a submit that was waiting. Going on with it in the waker could
     /// put the thread factory on a worker that counts as free.
-    pub(super) fn resume(self: &Arc<Self>, pool: &Arc<Pool>, timer: Arc<dyn AnyTimer>) {
+    pub(super) fn resume(self: &Arc<Self>, pool: &Arc<Pool>, timer: Arc<Timer>) {
         let mut due = self.due.lock();
         due.timers.push_back(timer);
         let is_first = due.timers.len() == 1;
@@ -194,8 +206,14 @@ impl Schedule {
             .pending
             .extract(|key, timer| key.0 == NEVER || self.is_over(pool, timer.is_periodic()));
         self.pending.store(state.pending.len(), Relaxed);
+        hopeless.iter().for_each(|timer| timer.job.condemn());
         drop(state);
-        hopeless.into_iter().for_each(|timer| _ = timer.cancel(true));
+        for timer in hopeless {
+            if !timer.is_periodic() {
+                pool.count_cancelled();
+            }
+            timer.abandon(pool, self);
+        }
     }
 }
 
@@ -204,11 +222,11 @@ impl Alarm for Schedule {
         let now = sync::now();
         let (nanos, mut state, mut due) = (self.nanos(now), self.state.lock(), self.due.lock());
         let timers = &mut due.timers;
-        while let Some((_, timer)) =
-            state.pending.pop_if(|key| key.0 <= nanos && timers.len() < STEP)
-        {
-            timers.push_back(timer);
-        }
+        let first = std::iter::from_fn(|| state.pending.pop_if(|key| key.0 <= nanos));
+        // Their cells were made long ago, on another thread.
+        let first = first.map(|(_, timer)| timer).inspect(|timer| timer.job.prefetch());
+        let first: Vec<_> = first.take(STEP.saturating_sub(timers.len())).collect();
+        timers.extend(first.into_iter().map(|timer| Timer::new(pool, timer)));
         self.pending.store(state.pending.len(), Relaxed);
         let count = timers.len();
         drop(due);
@@ -222,13 +240,8 @@ impl Alarm for Schedule {
         let mut has_napped = false;
         for _ in 0..STEP {
             let mut due = self.due.lock();
-            // It was made long ago, on another thread.
-            if let Some(start) = due.timers.get(AHEAD).map(|timer| Arc::as_ptr(timer).cast::<u8>())
-            {
-                (0..3).for_each(|line| prefetch::for_write(start.wrapping_add(64 * line)));
-            }
             let Some(timer) = due.timers.pop_front() else { return due.timers.shrink_to(STEP) };
-            let (is_crowd, route) = (due.timers.len() >= CROWD, timer.route_id());
+            let (is_crowd, route) = (due.timers.len() >= CROWD, timer.route().map(route_id));
             if let Some(followers) = route.and_then(|route| due.busy.get_mut(&route)) {
                 followers.push_back(timer);
                 continue;

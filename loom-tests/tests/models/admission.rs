@@ -205,3 +205,17 @@ fn a_task_goes_to_a_custom_policy_or_to_a_finishing_worker() {
         saw(if discarded { "policy" } else { "worker" });
     });
 }
+
+#[test]
+fn two_workers_that_spin_at_once_both_come_for_tasks() {
+    check(Preemptions(3), &[], || {
+        let (pool, first) = busy(sized(2, 2, 2), 2);
+        let (started, second) = (Tally::new(), Gate::new());
+        race(|| {
+            first.open();
+            (0..2).for_each(|_| pool.execute(held(&started, &second)).unwrap());
+        });
+        assert_eq!(started.get(), 2);
+        second.open();
+    });
+}

@@ -11,6 +11,8 @@ use loom_tests::{
     advance, at_rest, blow_up, check, quiesce, race, saw, script, spawn, Gate, Tally,
 };
 
+use crate::scene::Capture;
+
 /// Stack data for tasks to borrow. Loom fails if a write isn't ordered before the next use.
 #[derive(Default)]
 struct Borrowed(UnsafeCell<()>, Tally);
@@ -224,6 +226,30 @@ fn a_scope_outlasts_the_items_of_a_map_that_is_dropped_as_they_start() {
 }
 
 #[test]
+fn a_map_that_is_dropped_as_its_items_end_drops_its_function_once_after_them() {
+    check(Preemptions(2), &[], || {
+        let (pool, gate, dropped) = (parked(2, 4), Gate::new(), Tally::new());
+        let captured = Capture(dropped.clone());
+        let (held, drops) = (gate.clone(), dropped.clone());
+        let mut map = pool.map(0..3, move |n| {
+            let (_captured, drops) = (&captured, drops.clone());
+            if n > 0 {
+                held.wait();
+            }
+            assert_eq!(drops.get(), 0);
+        });
+        map.next().unwrap().unwrap();
+        quiesce();
+        assert_eq!(pool.stats().active, 2);
+        race(|| {
+            gate.open();
+            drop(map);
+        });
+        assert_eq!((at_rest(&pool).panicked, dropped.get()), (0, 1));
+    });
+}
+
+#[test]
 fn a_map_that_waits_for_room_and_for_results_misses_neither() {
     check(Preemptions(2), &[], || {
         let pool = parked(1, 0);
@@ -260,7 +286,7 @@ fn a_map_gives_one_result_for_each_item_wherever_shutdown_now_falls() {
     });
 }
 
-/// The consumer of five items on one worker waits for two to end. `ready` of them may.
+/// The consumer of five items on one worker waits for three to end. `ready` of them may.
 fn first_of_five(ready: usize, wait: Duration) {
     check(Preemptions(3), &[], move || {
         let pool = parked(1, 8);
@@ -287,7 +313,7 @@ fn first_of_five(ready: usize, wait: Duration) {
 
 #[test]
 fn enough_results_wake_a_map_with_no_timer() {
-    first_of_five(2, Duration::ZERO);
+    first_of_five(3, Duration::ZERO);
 }
 
 #[test]

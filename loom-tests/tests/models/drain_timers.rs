@@ -109,6 +109,18 @@ fn a_timer_that_meets_shutdown_now_is_counted_once() {
 }
 
 #[test]
+fn a_cancel_is_true_for_a_timer_that_shutdown_now_is_dropping() {
+    check(Preemptions(3), &["by the handle", "by the shutdown"], || {
+        let pool = sized(1, 1, 1).build().unwrap();
+        let timer = pool.schedule(SECOND, || ()).unwrap();
+        quiesce();
+        assert!(both(&pool, || timer.cancel(), |pool| drop(pool.shutdown_now())).0);
+        assert!(timer.is_finished() && pool.is_terminated());
+        saw(if at_rest(&pool).cancelled == 0 { "by the handle" } else { "by the shutdown" });
+    });
+}
+
+#[test]
 fn no_periodic_run_starts_after_a_shutdown() {
     check(Preemptions(3), &[], || {
         let ((pool, gate), ran) = (busy(sized(1, 1, 1), 1), Tally::new());

@@ -11,6 +11,7 @@ mod expiry;
 mod handles;
 mod lanes;
 mod line;
+mod lock;
 mod outage;
 mod reaper;
 mod reconfigure;
