@@ -10,7 +10,7 @@ use super::{Handle, JoinHandle, NotRun};
 use crate::pool::{Pool, Rejected, Request, Submission, Verdict, WhenFull};
 use crate::sync::{contain, Arc};
 use crate::task::cell::{self, Header, Receiver, Sender, Unpublished};
-use crate::task::{Ended, Job, JoinError, Kind, Runner, Work};
+use crate::task::{Block, Ended, Job, JoinError, Kind, Runner, Work};
 
 /// Options for one task, from [`Handle::task`](crate::Handle::task). It ends with any of the ways to
 /// submit, each as on [`Handle`].
@@ -239,9 +239,9 @@ where
 struct AsyncSubmission<'p>(&'p Arc<Pool>, Submission);
 
 impl<'p> AsyncSubmission<'p> {
-    /// Boxed, so that the many futures that never wait are small.
-    fn new(pool: &'p Arc<Pool>, job: Job, request: Request<'_>) -> Box<Self> {
-        let mut this = Box::new(Self(pool, Submission::new(job, request)));
+    /// In a block, so that the many futures that never wait are small.
+    fn new(pool: &'p Arc<Pool>, job: Job, request: Request<'_>) -> Block<Self> {
+        let mut this = Block::new(Self(pool, Submission::new(job, request)));
         this.1.is_foreign = true;
         this
     }

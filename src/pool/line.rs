@@ -91,8 +91,10 @@ pub(super) struct Line {
     last_number: u64,
     /// Sleepers that the next release is to wake, room or no room.
     expelled: Vec<Sleeper>,
-    /// The next release is a tick's, and so watches for the very next finish.
-    has_ticked: bool,
+    /// When the next release is a tick's, its time.
+    ticked: Option<Instant>,
+    /// The latest time at which a crowd that is being woken in steps must have another release.
+    put_off_until: Option<Instant>,
     /// Set while no finish is watched for: a crowd of futures is woken by whoever finds this much
     /// room, or else by the tick.
     step: Option<usize>,
@@ -136,6 +138,10 @@ impl Line {
     /// Whether it is up to the caller to settle, for the sake of the sleepers.
     pub(super) fn is_due(&self, room: Room) -> bool {
         self.step.is_some_and(|step| room.total() >= self.woken + step)
+    }
+
+    pub(super) fn has_woken(&self) -> bool {
+        self.woken > 0
     }
 
     pub(super) fn has_sleepers(&self) -> bool {
@@ -234,9 +240,22 @@ impl Line {
         }
     }
 
+    /// Of the next deadline or lapse.
+    fn next_time(&self) -> Option<Instant> {
+        self.deadlines.first().map(|first| first.0).into_iter().chain(self.lapses.next).min()
+    }
+
+    /// When the next tick is wanted, if this one can leave a crowd to go on waking itself. A future
+    /// that another thread wakes goes to the back of its executor's queue, and holds its room meanwhile.
+    fn may_put_off(&self, now: Instant) -> Option<Instant> {
+        let has_news = !self.expelled.is_empty() || self.lapses.last == Some(now);
+        let until = self.put_off_until.filter(|&until| now < until && !has_news)?;
+        self.next_time().into_iter().chain([until]).min()
+    }
+
     /// Sees to deadlines and lapses. The caller then settles.
     pub(super) fn check_time(&mut self, now: Instant, has_idle_worker: bool) {
-        self.has_ticked = true;
+        self.ticked = Some(now);
         while let Some(&(_, number, route)) = self.deadlines.first().filter(|first| first.0 <= now)
         {
             let sleeper = self.take_sleeper(route, number);
@@ -368,7 +387,12 @@ impl Pool {
         census: Census,
         plan: &mut Plan,
     ) -> Option<u64> {
-        intake.line.step = None;
+        let ticked = intake.line.ticked.take();
+        if let Some(at) = ticked.and_then(|now| intake.line.may_put_off(now)) {
+            self.tick_at(intake, at);
+            return Some(UNWATCHED as u64);
+        }
+        (intake.line.step, intake.line.put_off_until) = (None, None);
         if intake.line.len == 0 && intake.line.expelled.is_empty() {
             return None;
         }
@@ -422,20 +446,18 @@ impl Pool {
             capacity.filter(|&length| length >= LONG_QUEUE).map_or(usize::MAX, |length| length / 2);
         let is_crowd = intake.line.len - intake.line.woken >= half
             && intake.line.heads.values().eq(&[id_of(None)]);
-        if !mem::take(&mut intake.line.has_ticked) && is_crowd && intake.alarms.has_thread() {
+        if ticked.is_none() && is_crowd && intake.alarms.has_thread() {
+            let until = *now.get_or_insert_with(sync::now) + NAP;
             // Futures that come and go wake the rest on their own thread, which is far cheaper.
             let head = intake.line.groups[&id_of(None)].asleep.first();
             if head.is_some_and(|(_, head)| head.1.is_foreign) {
-                intake.line.step = Some(half);
+                (intake.line.step, intake.line.put_off_until) = (Some(half), Some(until));
             }
             finishes = finishes.max(if intake.line.step.is_some() { UNWATCHED } else { half });
-            self.tick_at(intake, *now.get_or_insert_with(sync::now) + NAP);
+            self.tick_at(intake, until);
         }
 
-        let line = &intake.line;
-        if let Some(at) =
-            line.deadlines.first().map(|first| first.0).into_iter().chain(line.lapses.next).min()
-        {
+        if let Some(at) = intake.line.next_time() {
             self.tick_at(intake, at);
         }
         if intake.line.lapses.next.is_some() && !intake.alarms.has_thread() {

@@ -463,7 +463,9 @@ impl Submission {
         // been what they were watching for.
         let moves_line = self.stop_waiting(&mut intake) && self.permit.is_none();
         intake.line.is_outrun |= self.has_spun && intake.line.has_sleepers();
-        if intake.must_grow || moves_line && intake.line.has_sleepers() {
+        // If the workers keep up, each waiter that gets in wakes more, and the line is soon gone.
+        let is_due = intake.line.is_due(pool.last_census(&intake).room(intake.limits.capacity));
+        if is_due || intake.must_grow || moves_line && intake.line.has_sleepers() {
             pool.settle(intake);
         } else {
             pool.announce(intake, place);

@@ -96,6 +96,7 @@ impl<'p> Worker<'p> {
                 !wakeup.is_foreign || pool.ctl().workers() >= outlet.max
             }) {
                 drop(outlet);
+                linger.count_wake(wakeup.is_foreign);
                 wakeup.wake();
                 outlet = pool.outlet.lock();
             }
@@ -181,7 +182,7 @@ impl<'p> Worker<'p> {
     fn find_job(&mut self, mut intake: Locked<'p>) -> Option<Taken> {
         let pool = self.pool;
         let mut idle_since = None;
-        let (mut has_waited, mut has_settled) = (false, false);
+        let (mut has_waited, mut has_settled, mut spins) = (false, false, 0);
         while intake.threads.ready <= intake.limits.max {
             if let Some((taken, behind)) = pool.take(&mut intake, self.slot, &mut self.now) {
                 self.behind = behind;
@@ -211,14 +212,16 @@ impl<'p> Worker<'p> {
                 intake = pool.settle_while_free(intake, None);
                 continue;
             }
-            if !has_waited
+            let is_expecting = intake.line.has_woken() && self.yielder.expect_task(spins);
+            if (is_expecting || !has_waited)
                 && match intake.idlers.spinners() {
-                    0 => self.yielder.is_due() || self.spinner.is_due(),
+                    0 => is_expecting || self.yielder.is_due() || self.spinner.is_due(),
                     // The two may share a CPU, where it is far cheaper to yield than to be woken.
                     1 => self.yielder.is_due(),
                     _ => false,
                 }
             {
+                spins += 1;
                 intake = pool.spin(intake, &mut self.spinner, &mut self.yielder);
             } else if !has_settled && pool.is_line_due(&mut intake) {
                 has_settled = true;

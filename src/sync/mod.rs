@@ -68,6 +68,11 @@ impl Yielder {
         Spinner::default().is_due()
     }
 
+    /// Further spins could show nothing new.
+    pub(crate) fn expect_task(&mut self, spins: u32) -> bool {
+        spins == 0
+    }
+
     pub(crate) fn give_way(&mut self) {}
 
     pub(crate) fn judge(&mut self, _tasks: u64) {}
@@ -81,6 +86,8 @@ pub(crate) struct Linger(());
 #[cfg(any(eager_pool_loom, eager_pool_shuttle))]
 impl Linger {
     pub(crate) fn count_task(&mut self) {}
+
+    pub(crate) fn count_wake(&mut self, _is_future: bool) {}
 
     pub(crate) fn linger(self, _room: usize) {}
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 /// A sleep that ends this soon cost more than it saved.
 const SHORT: Duration = Duration::from_micros(80);
 const SHORT_SLEEPS_IN_A_ROW: u8 = 4;
+const SPINS_PER_WAKE: u32 = 4;
 /// A yield that lasts this long, and longer than this for each task that it brings, gave the CPU to
 /// somebody else.
 const LONG: Duration = Duration::from_micros(500);
@@ -26,9 +27,23 @@ impl Yielder {
     pub(crate) fn time_sleep<T>(&mut self, sleep: impl FnOnce() -> T) -> T {
         let (start, value) = (Instant::now(), sleep());
         let now = Instant::now();
-        let counts = now - start < SHORT && self.rests_until.map_or(true, |until| now > until);
+        let counts = now - start < SHORT && self.is_rested(now);
         self.short_sleeps = if counts { self.short_sleeps.saturating_add(1) } else { 0 };
         value
+    }
+
+    /// Says that a submitter has been woken, and so is worth giving way to. False once that has been
+    /// tried for as many `spins` as a wake-up should take.
+    pub(crate) fn expect_task(&mut self, spins: u32) -> bool {
+        let is_worth_it = spins < SPINS_PER_WAKE;
+        if is_worth_it && self.is_rested(Instant::now()) {
+            self.short_sleeps = SHORT_SLEEPS_IN_A_ROW;
+        }
+        is_worth_it
+    }
+
+    fn is_rested(&self, now: Instant) -> bool {
+        self.rests_until.map_or(true, |until| now > until)
     }
 
     pub(crate) fn is_due(&self) -> bool {

@@ -202,7 +202,7 @@ fn release(class: usize, list: &mut FreeList) {
 
 /// Owns a `T`, as a `Box` does.
 #[repr(transparent)]
-pub(super) struct Block<T>(NonNull<T>);
+pub(crate) struct Block<T>(NonNull<T>);
 
 // SAFETY: it is the only owner of its `T`.
 unsafe impl<T: Send> Send for Block<T> {}
@@ -211,7 +211,7 @@ impl<T> Block<T> {
     const CLASS: Option<usize> = class_of::<T>();
 
     #[inline]
-    pub(super) fn new(value: T) -> Self {
+    pub(crate) fn new(value: T) -> Self {
         let Some(class) = Self::CLASS else {
             return Self(Box::leak(Box::new(value)).into());
         };

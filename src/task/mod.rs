@@ -12,6 +12,7 @@ mod hooks;
 mod info;
 mod job;
 
+pub(crate) use self::block::Block;
 pub(crate) use self::cause::Cause;
 pub use self::error::JoinError;
 #[cfg(feature = "timings")]
