@@ -12,10 +12,11 @@ use std::sync::Weak;
 
 use hashbrown::hash_table::{Entry, HashTable};
 
-use super::lane::Record;
+use super::lane::{Home, Record};
 use super::scheduler::KEPT;
 use super::{Lane, LaneLimits};
 use crate::api::{ConfigError, Handle};
+use crate::os::process;
 use crate::pool::Pool;
 use crate::sync::{Arc, CachePadded, Mutex, MutexGuard};
 
@@ -39,14 +40,21 @@ use crate::sync::{Arc, CachePadded, Mutex, MutexGuard};
 /// assert!(applied.try_iter().filter(|event| event % 10 == 7).eq((7..100).step_by(10)));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub struct Lanes<K>(Arc<Table<K>>);
+pub struct Lanes<K>(Arc<Owner<K>>);
+
+/// Each record refers to the table, so it is this that refers to the pool and to the kept records.
+struct Owner<K> {
+    pool: Arc<Pool>,
+    hasher: RandomState,
+    table: Arc<Table<K>>,
+}
 
 struct Table<K> {
-    pool: Arc<Pool>,
     limits: LaneLimits,
-    hasher: RandomState,
+    pool: Weak<Pool>,
     /// No other lock is held with it. Keys are compared under it, and nothing else is done with them.
-    lanes: CachePadded<Mutex<HashTable<Known<K>>>>,
+    /// It is `None` once the owner has gone.
+    lanes: CachePadded<Mutex<Option<HashTable<Known<K>>>>>,
 }
 
 struct Known<K> {
@@ -57,49 +65,38 @@ struct Known<K> {
     kept: Option<Arc<Record>>,
 }
 
-/// A table, whatever its keys.
-trait AnyTable: Send + Sync {
-    fn keep(&self, hash: u64, record: &Record);
-    fn forget(&self, hash: u64);
-}
-
-/// A record's place in its table, which it leaves when this is dropped.
-pub(super) struct Listing {
-    table: Weak<dyn AnyTable>,
-    hash: u64,
-}
-
-impl Listing {
-    /// Has the table keep `record`, which is this one's.
-    pub(super) fn keep(&self, record: &Record) {
-        self.table.upgrade().into_iter().for_each(|table| table.keep(self.hash, record));
-    }
-}
-
-impl Drop for Listing {
+impl<K> Drop for Owner<K> {
     fn drop(&mut self) {
-        self.table.upgrade().into_iter().for_each(|table| table.forget(self.hash));
+        let _dropped_after_the_lock = self.table.lock().and_then(|mut lanes| lanes.take());
     }
 }
 
 impl<K> Table<K> {
     /// After a fork the lock may be held for ever.
     #[inline]
-    fn lock(&self) -> Option<MutexGuard<'_, HashTable<Known<K>>>> {
-        (!self.pool.is_inherited()).then(|| self.lanes.lock())
+    fn lock(&self) -> Option<MutexGuard<'_, Option<HashTable<Known<K>>>>> {
+        let is_own =
+            process::forks() == 0 || self.pool.upgrade().is_some_and(|p| !p.is_inherited());
+        is_own.then(|| self.lanes.lock())
     }
 }
 
-impl<K: Send + Sync> AnyTable for Table<K> {
+impl<K: Send + Sync> Home for Table<K> {
+    fn limits(&self) -> &LaneLimits {
+        &self.limits
+    }
+
     fn keep(&self, hash: u64, record: &Record) {
-        let Some(mut lanes) = self.lock() else { return };
+        let mut guard = self.lock();
+        let Some(Some(lanes)) = guard.as_deref_mut() else { return };
         if let Some(known) = lanes.find_mut(hash, |known| ptr::eq(known.record.as_ptr(), record)) {
             known.kept = known.record.upgrade();
         }
     }
 
     fn forget(&self, hash: u64) {
-        let Some(mut lanes) = self.lock() else { return };
+        let mut guard = self.lock();
+        let Some(Some(lanes)) = guard.as_deref_mut() else { return };
         // The key may have a new lane already.
         let is_gone = |known: &Known<K>| known.hash == hash && known.record.strong_count() == 0;
         let _dropped_after_the_lock = lanes.find_entry(hash, is_gone).ok().map(|at| at.remove().0);
@@ -107,7 +104,7 @@ impl<K: Send + Sync> AnyTable for Table<K> {
             let room = 2 * lanes.len();
             lanes.shrink_to(room, |known| known.hash);
         }
-        drop(lanes);
+        drop(guard);
     }
 }
 
@@ -123,8 +120,9 @@ impl Handle {
         K: Hash + Eq + Clone + Send + Sync + 'static,
     {
         let pool = self.prepare_for_lanes(limits)?;
-        let (hasher, lanes) = Default::default();
-        Ok(Lanes(Arc::new(Table { pool, limits, hasher, lanes })))
+        let lanes = Mutex::new(Some(HashTable::new())).into();
+        let table = Arc::new(Table { limits, pool: Arc::downgrade(&pool), lanes });
+        Ok(Lanes(Arc::new(Owner { pool, hasher: RandomState::new(), table })))
     }
 }
 
@@ -137,10 +135,9 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Lanes<K> {
 
     #[inline]
     fn record(&self, key: K) -> Arc<Record> {
-        let (hash, limits) = (self.0.hasher.hash_one(&key), self.0.limits);
-        let Some(mut lanes) = self.0.lock() else { return Record::new(limits, None) };
-        let new =
-            || Record::new(limits, Some(Listing { table: Arc::downgrade(&self.0) as _, hash }));
+        let (hash, table) = (self.0.hasher.hash_one(&key), &self.0.table);
+        let (new, mut guard) = (|| Record::new(table.clone(), hash), table.lock());
+        let Some(Some(lanes)) = guard.as_deref_mut() else { return new() };
         match lanes.entry(hash, |known| known.key == key, |known| known.hash) {
             Entry::Occupied(mut known) => known.get().record.upgrade().unwrap_or_else(|| {
                 let record = new();
@@ -166,7 +163,7 @@ impl<K> fmt::Debug for Lanes<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Lanes")
             .field("pool", &self.0.pool.config.name)
-            .field("limits", &self.0.limits)
+            .field("limits", &self.0.table.limits)
             .finish_non_exhaustive()
     }
 }

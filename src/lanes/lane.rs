@@ -4,8 +4,8 @@ use std::fmt;
 use std::ops::Deref;
 // Used only under the pool's lock, so Relaxed will do and the models needn't see them.
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::OnceLock;
 
-use super::keys::Listing;
 use super::scheduler::Scheduler;
 use super::LaneLimits;
 use crate::api::{ConfigError, Handle, Problem};
@@ -42,19 +42,48 @@ pub(super) struct Record {
     pub(super) slot: AtomicUsize,
     /// The bits of its thread time for its weight, while it isn't.
     pub(super) used: AtomicU64,
-    /// Locked only under the pool's lock.
-    pub(super) limits: Mutex<LaneLimits>,
-    listing: Option<Listing>,
+    /// Set once it has been given limits of its own. Used only under the pool's lock.
+    own_limits: OnceLock<Box<Mutex<LaneLimits>>>,
+    home: Arc<dyn Home>,
+    /// That of its key, if it has one.
+    hash: u64,
+}
+
+/// What a lane came from: a table of keys, or only its limits.
+pub(super) trait Home: Send + Sync {
+    fn limits(&self) -> &LaneLimits;
+    /// `record` has been given limits of its own.
+    fn keep(&self, _hash: u64, _record: &Record) {}
+    /// A record is being dropped.
+    fn forget(&self, _hash: u64) {}
+}
+
+impl Home for LaneLimits {
+    fn limits(&self) -> &Self {
+        self
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        self.home.forget(self.hash);
+    }
 }
 
 impl Record {
-    pub(super) fn new(limits: LaneLimits, listing: Option<Listing>) -> Arc<Self> {
-        Arc::new(Self {
-            slot: usize::MAX.into(),
-            used: 0.into(),
-            limits: Mutex::new(limits),
-            listing,
-        })
+    #[inline]
+    pub(super) fn new(home: Arc<dyn Home>, hash: u64) -> Arc<Self> {
+        let (slot, used, own_limits) = (usize::MAX.into(), 0.into(), OnceLock::new());
+        Arc::new(Self { slot, used, own_limits, home, hash })
+    }
+
+    #[inline]
+    pub(super) fn limits(&self) -> LaneLimits {
+        self.own_limits.get().map_or_else(|| *self.home.limits(), |own| *own.lock())
+    }
+
+    pub(super) fn set_limits(&self, limits: LaneLimits) {
+        *self.own_limits.get_or_init(Box::default).lock() = limits;
     }
 
     #[inline]
@@ -73,7 +102,7 @@ impl Handle {
     /// or if a rate limit's timer thread can't be started.
     pub fn lane(&self, limits: LaneLimits) -> Result<Lane, ConfigError> {
         let pool = self.prepare_for_lanes(limits)?;
-        Ok(Lane(Self::new(pool, Some(Record::new(limits, None)))))
+        Ok(Lane(Self::new(pool, Some(Record::new(Arc::new(limits), 0)))))
     }
 
     pub(super) fn prepare_for_lanes(&self, limits: LaneLimits) -> Result<Arc<Pool>, ConfigError> {
@@ -102,7 +131,7 @@ impl Lane {
     pub fn set_limits(&self, limits: LaneLimits) -> Result<(), ConfigError> {
         limits.prepare(self.pool())?;
         let record = Record::of(self.route());
-        record.listing.iter().for_each(|listing| listing.keep(record));
+        record.home.keep(record.hash, record);
         self.pool().with_source(|lanes: &mut Scheduler, _| lanes.set_limits(self.route(), limits));
         if limits.max_running.is_some() && !self.pool().is_inherited() {
             self.pool().end_deadlocks();

@@ -24,7 +24,7 @@ use crate::sync::{self, Arc};
 use crate::task::Job;
 
 /// Empty queues kept for the next lanes.
-const SPARES: usize = 64;
+const SPARES: usize = 1_024;
 /// Room for this many lanes is never given back. A full queue of the default capacity needs it, and to
 /// shrink and grow in turn would fragment the heap.
 pub(super) const KEPT: usize = 2_048;
@@ -142,7 +142,7 @@ impl Scheduler {
 
     fn activate(&mut self, route: &Route) -> usize {
         let record = Record::of(route);
-        let limits = *record.limits.lock();
+        let limits = record.limits();
         if limits.per_second.is_some() {
             // A rate that began at an old reading would have time to catch up on.
             self.now = self.clock();
@@ -224,7 +224,7 @@ impl Scheduler {
     }
 
     pub(super) fn set_limits(&mut self, route: &Route, limits: LaneLimits) {
-        *Record::of(route).limits.lock() = limits;
+        Record::of(route).set_limits(limits);
         let Some(slot) = self.slot_of(route) else { return };
         self.now = self.clock();
         let (lane, now) = (&mut self.lanes[slot], self.now as f64);
@@ -281,7 +281,7 @@ impl Source for Scheduler {
                 (may_start, waiting - lane.promised(room), lane.capacity)
             }
             None => {
-                let limits = *Record::of(route).limits.lock();
+                let limits = Record::of(route).limits();
                 let burst = limits.per_second.map_or(usize::MAX, |_| limits.burst as usize);
                 (limits.max_running.unwrap_or(usize::MAX).min(burst), 0, limits.queue_capacity)
             }

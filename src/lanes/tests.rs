@@ -92,7 +92,7 @@ impl Simulation {
 }
 
 fn weighing(weight: u32) -> Route {
-    Record::new(LaneLimits::new().weight(weight), None)
+    Record::new(crate::sync::Arc::new(LaneLimits::new().weight(weight)), 0)
 }
 
 #[track_caller]

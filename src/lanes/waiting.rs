@@ -23,7 +23,7 @@ impl Waiting {
 
     /// Whether it is worth keeping, once it is empty, for another lane.
     pub(super) fn is_small(&self) -> bool {
-        self.slots.capacity() <= 16
+        self.slots.capacity() <= 4
     }
 
     #[inline]

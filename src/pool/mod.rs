@@ -121,6 +121,9 @@ pub(crate) struct Pool {
     fork: Fork,
     /// A copy of [`Limits::start_within`] in nanoseconds, or `u64::MAX` for none.
     start_within: AtomicU64,
+    /// The source's ready tasks are piling up, so its submitters are to give way to the workers.
+    /// Relaxed, and unseen by the models: it is only a hint.
+    is_swamped: std::sync::atomic::AtomicBool,
     /// Read for every task, and written only when a worker comes or goes or the state changes.
     ctl: CachePadded<AtomicCtl>,
     intake: CachePadded<Mutex<Intake>>,
@@ -237,6 +240,7 @@ impl Pool {
             scheduling: Scheduling::current(),
             fork: Fork { threads_in, first_limits: limits, substitute },
             start_within: AtomicU64::new(as_nanos(limits.start_within)),
+            is_swamped: false.into(),
             ctl: AtomicCtl::new().into(),
             intake: Mutex::new(intake).into(),
             outlet: outlet::SharedOutlet::new(limits.max).into(),

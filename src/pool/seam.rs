@@ -8,10 +8,14 @@ use std::collections::VecDeque;
 use std::error::Error;
 use std::time::Instant;
 
+use super::full::LONG_QUEUE;
 use super::{Intake, Pool, Stats, SubmitError};
 use crate::queue::Ticket;
-use crate::sync::{contain, Arc};
+use crate::sync::{contain, Arc, Ordering};
 use crate::task::{Fate, Job};
+
+/// So many ready tasks on as many routes are about what a CPU's cache holds.
+const SWAMPED: usize = 4_096;
 
 /// Each is told with no lock held.
 #[derive(Clone, Copy)]
@@ -216,6 +220,14 @@ impl Pool {
         let (old, new) = (intake.backlog, intake.source().backlog());
         intake.backlog = new;
         intake.admitted = intake.admitted + new.ready as u64 - old.ready as u64;
+        let was_swamped = self.is_swamped.load(Ordering::Relaxed);
+        let most = intake
+            .limits
+            .capacity
+            .map_or(SWAMPED, |length| (length / 2).clamp(LONG_QUEUE, SWAMPED));
+        if was_swamped != (new.ready >= if was_swamped { most / 2 } else { most }) {
+            self.is_swamped.store(!was_swamped, Ordering::Relaxed);
+        }
         if new.ready > old.ready {
             intake.must_grow = true;
             // A worker with tasks in the front wouldn't come to give the source its turn.

@@ -15,7 +15,7 @@ use crate::task::{Ended, Fate, Job, Kind};
 
 /// No task of a streak starts later than this after the first, so other routes wait no longer for it.
 pub(crate) const STREAK_TIME: Duration = Duration::from_micros(10);
-pub(super) const STREAK_LEN: usize = 64;
+pub(super) const STREAK_LEN: usize = 128;
 /// The most at once, since a census looks at each.
 const MOST: usize = 8;
 

@@ -70,9 +70,10 @@ impl Pool {
         let extras = job.extras();
         let deadline = extras.and_then(|extras| extras.deadline);
         let is_hopeless = deadline.is_some() && deadline <= extras.and_then(|e| e.submitted);
-        // Tasks that submit tasks would otherwise pass the intake to and fro for each one.
-        let mut intake =
-            if current::get().is_some() { self.intake.lock_patiently() } else { self.lock() };
+        // These would otherwise pass the intake to and fro with the workers for each task.
+        let is_patient = current::get().is_some()
+            || request.route.is_some() && self.is_swamped.load(Ordering::Relaxed);
+        let mut intake = if is_patient { self.intake.lock_patiently() } else { self.lock() };
         if self.ctl().is_shut_down()
             || intake.outage.is_on()
             || deadline.is_some() && (is_hopeless || !intake.alarms.has_thread())
