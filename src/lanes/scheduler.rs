@@ -336,7 +336,7 @@ impl Source for Scheduler {
         let lane = self.lanes.get_mut(slot).filter(|lane| lane.ready > 0)?;
         let (serial, job) = match pick {
             Pick::Exactly(entry) => (entry.serial, lane.waiting.remove(entry.serial)?),
-            _ => lane.waiting.pop_if(|_| true)?,
+            _ => lane.waiting.pop()?,
         };
         self.waiting -= 1;
         self.contenders.start(&mut lane.share, self.now);
@@ -358,7 +358,7 @@ impl Source for Scheduler {
     fn hand_out(&mut self, run: Run, most: usize, test: fn(&Job) -> bool, out: &mut Jobs) {
         let lane = &mut self.lanes[run.entry.route];
         if lane.is_brisk && lane.max_running == 1 && lane.rate.is_none() {
-            out.extend(std::iter::from_fn(|| lane.waiting.pop_if(test)).take(most));
+            lane.waiting.pop_while(most, test, out);
             lane.handed_out = out.len();
         }
     }

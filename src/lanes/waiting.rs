@@ -3,7 +3,16 @@
 use std::collections::VecDeque;
 
 use crate::os::prefetch;
+use crate::pool::Jobs;
 use crate::task::{Job, Kind};
+
+/// How many slots ahead the cache lines are asked for.
+const AHEAD: usize = 16;
+
+#[inline]
+fn ahead_of<T>(slot: *const T) -> *const T {
+    slot.wrapping_add(AHEAD)
+}
 
 /// A task that is taken from the middle leaves a gap, until there are more gaps than tasks.
 #[derive(Default)]
@@ -33,16 +42,30 @@ impl Waiting {
             self.slots.reserve_exact(1);
         }
         self.slots.push_back((serial, Some(job)));
+        if self.slots.capacity() > 2 * AHEAD {
+            // A worker read it last.
+            self.slots.back().into_iter().for_each(|last| prefetch::for_write(ahead_of(last)));
+        }
         self.len += 1;
     }
 
     #[inline]
-    pub(super) fn pop_if(&mut self, test: impl FnOnce(&Job) -> bool) -> Option<(u64, Job)> {
-        self.slots.front()?.1.as_ref().filter(|job| test(job))?;
+    pub(super) fn pop(&mut self) -> Option<(u64, Job)> {
         let (serial, job) = self.slots.pop_front()?;
         self.len -= 1;
         self.close_gaps();
         Some((serial, job?))
+    }
+
+    /// Moves the first tasks to `out`, for as long as they pass `test`.
+    #[inline]
+    pub(super) fn pop_while(&mut self, most: usize, test: fn(&Job) -> bool, out: &mut Jobs) {
+        let first =
+            self.slots.iter().take(most).inspect(|&slot| prefetch::for_read(ahead_of(slot)));
+        let count = first.take_while(|(_, job)| job.as_ref().is_some_and(test)).count();
+        out.extend(self.slots.drain(..count).filter_map(|(serial, job)| Some((serial, job?))));
+        self.len -= count;
+        self.close_gaps();
     }
 
     #[inline]
