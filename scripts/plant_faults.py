@@ -23,7 +23,7 @@ FAULTS = ROOT / "loom-tests" / "faults.toml"
 # Under ROOT, so that cargo finds the `loom` alias from there.
 SCRATCH = ROOT / "target" / "planted-faults"
 TIME_LIMIT_SECONDS = 300
-SIGNATURE = re.compile(r"^( *)(?:pub(?:\(\w+\))? )?(?:unsafe )?fn [^{]*\{\n", re.M)
+SIGNATURE = re.compile(r"^( *)(?:pub(?:\([\w: ]+\))? )?(?:unsafe )?fn [^{]*\{\n", re.M)
 SWITCH = """
 fn planted_fault() -> &'static str {
     static CHOSEN: std::sync::OnceLock<String> = std::sync::OnceLock::new();

@@ -15,6 +15,7 @@ mod lifetimes;
 mod map;
 mod members;
 mod scope;
+mod slots;
 mod try_map;
 mod window;
 

@@ -10,11 +10,11 @@ use std::time::Duration;
 use super::feed::Feed;
 use super::item::{Item, Shared, Stake};
 use super::members::Members;
+use super::slots::{Slot, Slots};
 use crate::api::Handle;
-use crate::os::prefetch;
 use crate::pool::{before_waiting, role, Help, Place, Pool, Refusal, Submission, WhenFull};
 use crate::sync::{self, abort_on_unwind, contain, Arc, Ordering, Spinner};
-use crate::task::cell::{self, Outcome, Receiver, Watcher};
+use crate::task::cell::{self, Outcome, Watcher};
 use crate::task::{Fate, Job, JoinError};
 
 /// How long a result may be kept waiting, so that the consumer is woken once for many.
@@ -24,8 +24,6 @@ const LONGEST_FILL: usize = 16_384;
 /// A map that has taken no more items than this keeps to the settings that it began with.
 const SHORT: u64 = 64;
 const FEW: usize = 24;
-/// How many results ahead the cache lines are asked for.
-const AHEAD: usize = 12;
 
 pub(super) struct Window<'a, F, T> {
     handle: Handle,
@@ -55,94 +53,6 @@ pub(super) struct Window<'a, F, T> {
     knows_of_close: bool,
     /// Invariant: if `'a` could shrink, an item could borrow what ends before its scope does.
     borrows: PhantomData<&'a mut &'a ()>,
-}
-
-struct Slot<T> {
-    receiver: Receiver<T>,
-    place: Option<Place>,
-}
-
-impl<T> Slot<T> {
-    #[inline]
-    fn number(&self) -> u64 {
-        self.receiver.header().tag
-    }
-
-    #[inline]
-    fn is_over(&self) -> bool {
-        self.receiver.header().is_published()
-    }
-}
-
-enum Slots<T> {
-    Ordered(VecDeque<Slot<T>>),
-    /// With the numbers of those whose turn has come, which may have gone already.
-    Unordered(BTreeMap<u64, Slot<T>>, VecDeque<u64>),
-}
-
-impl<T> Slots<T> {
-    #[inline]
-    fn len(&self) -> usize {
-        match self {
-            Self::Ordered(slots) => slots.len(),
-            Self::Unordered(slots, _) => slots.len(),
-        }
-    }
-
-    #[inline]
-    fn push(&mut self, number: u64, slot: Slot<T>) {
-        match self {
-            Self::Ordered(slots) => slots.push_back(slot),
-            Self::Unordered(slots, _) => _ = slots.insert(number, slot),
-        }
-    }
-
-    fn newest(&mut self) -> Option<&mut Slot<T>> {
-        match self {
-            Self::Ordered(slots) => slots.back_mut(),
-            Self::Unordered(slots, _) => slots.values_mut().next_back(),
-        }
-    }
-
-    /// The first from this number on.
-    fn from(&self, number: u64) -> Option<&Slot<T>> {
-        match self {
-            Self::Ordered(slots) => slots.get(slots.partition_point(|slot| slot.number() < number)),
-            Self::Unordered(slots, _) => slots.range(number..).next().map(|(_, slot)| slot),
-        }
-    }
-
-    /// The one to give out next, if that is known.
-    #[inline]
-    fn head(&self) -> Option<&Slot<T>> {
-        match self {
-            Self::Ordered(slots) => slots.front(),
-            Self::Unordered(slots, turns) => slots.get(turns.front()?),
-        }
-    }
-
-    #[inline]
-    fn pop_head(&mut self) -> Option<Slot<T>> {
-        match self {
-            Self::Ordered(slots) => {
-                // For writing, since the next item to be sent will reuse its memory.
-                slots
-                    .get(AHEAD)
-                    .into_iter()
-                    .for_each(|slot| prefetch::for_write(slot.receiver.header()));
-                slots.pop_front()
-            }
-            Self::Unordered(slots, turns) => slots.remove(&turns.pop_front()?),
-        }
-    }
-
-    /// Oldest first.
-    fn drain(&mut self) -> Vec<Slot<T>> {
-        match self {
-            Self::Ordered(slots) => slots.drain(..).collect(),
-            Self::Unordered(slots, _) => std::mem::take(slots).into_values().collect(),
-        }
-    }
 }
 
 /// # Taking items in

@@ -24,6 +24,7 @@ mod outage;
 mod outlet;
 mod policy;
 mod rejected;
+mod request;
 pub(crate) mod role;
 mod seam;
 mod settle;
@@ -48,6 +49,7 @@ pub use self::loose::Task;
 pub use self::policy::{CustomPolicy, RejectionPolicy};
 pub(crate) use self::rejected::Refusal;
 pub use self::rejected::{RejectReason, Rejected, SubmitError};
+pub(crate) use self::request::{Request, Verdict, WhenFull};
 pub use self::role::cancellation_requested;
 pub(crate) use self::seam::{
     route_id, Backlog, Entry, Event, Jobs, Layer, Layers, Pick, Place, Room, Route, Run, Source,
@@ -59,7 +61,7 @@ pub use self::stand_in::MAX_STAND_INS;
 pub(crate) use self::stand_in::{before_waiting, Help, Loan};
 pub use self::stats::Stats;
 pub(crate) use self::streak::STREAK_TIME;
-pub(crate) use self::submission::{Request, Submission, Verdict, WhenFull};
+pub(crate) use self::submission::Submission;
 pub(crate) use self::waiters::Until;
 
 use std::error::Error;

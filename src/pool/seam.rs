@@ -44,17 +44,19 @@ pub(crate) trait Layer: Send + Sync + 'static {
     fn report(&self, _stats: &mut Stats) {}
 }
 
-/// Each layer twice: to tell it of events, and to find it by its type.
 #[derive(Default)]
-pub(crate) struct Layers(Vec<(Arc<dyn Layer>, TypeId, Box<dyn Any + Send + Sync>)>);
+pub(crate) struct Layers(Vec<Attached>);
+
+/// A layer twice: to tell it of events, and to find it by its type.
+struct Attached(Arc<dyn Layer>, TypeId, Box<dyn Any + Send + Sync>);
 
 impl Layers {
     pub(crate) fn add<L: Layer>(&mut self, layer: Arc<L>) {
-        self.0.push((layer.clone(), TypeId::of::<L>(), Box::new(layer)));
+        self.0.push(Attached(layer.clone(), TypeId::of::<L>(), Box::new(layer)));
     }
 
     pub(super) fn report(&self, stats: &mut Stats) {
-        self.0.iter().for_each(|(layer, ..)| layer.report(stats));
+        self.0.iter().for_each(|Attached(layer, ..)| layer.report(stats));
     }
 }
 
@@ -62,11 +64,11 @@ impl Pool {
     /// A pool that stands in for an [inherited](Self::is_inherited) one has none.
     #[inline]
     pub(crate) fn layer<L: Layer>(&self) -> Option<&Arc<L>> {
-        self.layers.0.iter().find(|(_, id, _)| *id == TypeId::of::<L>())?.2.downcast_ref()
+        self.layers.0.iter().find(|Attached(_, id, _)| *id == TypeId::of::<L>())?.2.downcast_ref()
     }
 
     pub(crate) fn emit(self: &Arc<Self>, event: Event<'_>) {
-        for (layer, ..) in &self.layers.0 {
+        for Attached(layer, ..) in &self.layers.0 {
             contain(|| layer.clone().on_event(self, event));
         }
     }

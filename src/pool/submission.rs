@@ -1,4 +1,4 @@
-//! One task's way in: through admission and, if need be, a spawn or a wait.
+//! The way in of a task that needs more than a few steps: the whole table, a spawn or a wait.
 
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
@@ -10,113 +10,19 @@ use super::crossing::Crossing;
 use super::line::{Permit, Position};
 use super::role::{self, Role};
 use super::{
-    waiters, Event, Intake, Locked, Place, Pool, Refusal, Room, Route, RunState, SubmitError, Until,
+    waiters, Event, Intake, Locked, Place, Pool, Refusal, Request, Room, Route, RunState, Until,
+    Verdict, WhenFull,
 };
 use crate::sync::{self, contain, Arc, Ordering, Spinner};
-use crate::task::{current, Cause, Fate, Job, JoinError, Kind};
+use crate::task::{Cause, Fate, Job, JoinError, Kind};
 
 /// How long a thread that finds a long queue full sleeps for half of it to empty, so that it is
 /// woken once for many tasks. After that, any room will do.
 pub(super) const NAP: Duration = Duration::from_millis(1);
 
-#[derive(Clone, Copy)]
-pub(crate) struct Request<'r> {
-    pub(crate) priority: i32,
-    pub(crate) when_full: WhenFull,
-    /// Set if the task is to wait in the source, and not in the queue.
-    pub(crate) route: Option<&'r Route>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum WhenFull {
-    AskPolicy,
-    Refuse,
-    Wait,
-    /// For a task that a worker is waiting for.
-    Overfill,
-}
-
-/// There is no place if the task has met its fate already. A [`Kind::Part`] is never given back.
-pub(crate) type Verdict = Result<Option<Place>, (Job, SubmitError)>;
-
 impl Pool {
-    /// Submits `job`, and blocks for as long as that takes.
-    #[inline(always)]
-    pub(crate) fn submit(self: &Arc<Self>, job: Job, request: Request<'_>) -> Verdict {
-        self.submit_as(job, request, false)
-    }
-
-    /// As [`submit`](Self::submit). If the job `was_accepted` as part of something, a drain takes it too.
-    #[inline(always)]
-    pub(crate) fn submit_as(
-        self: &Arc<Self>,
-        job: Job,
-        request: Request<'_>,
-        was_accepted: bool,
-    ) -> Verdict {
-        match self.submit_quickly(job, request) {
-            Ok(place) => Ok(Some(place)),
-            Err(job) => self.submit_slowly(job, request, was_accepted),
-        }
-    }
-
-    /// Submits `job` if that takes only a few steps. If not, nothing has happened.
-    #[inline(always)]
-    pub(crate) fn submit_quickly(
-        self: &Arc<Self>,
-        job: Job,
-        request: Request<'_>,
-    ) -> Result<Place, Job> {
-        let extras = job.extras();
-        let deadline = extras.and_then(|extras| extras.deadline);
-        let is_hopeless = deadline.is_some() && deadline <= extras.and_then(|e| e.submitted);
-        // These would otherwise pass the intake to and fro with the workers for each task.
-        let is_patient = current::get().is_some()
-            || request.route.is_some() && self.is_swamped.load(Ordering::Relaxed);
-        let mut intake = if is_patient { self.intake.lock_patiently() } else { self.lock() };
-        if self.ctl().is_shut_down()
-            || intake.outage.is_on()
-            || deadline.is_some() && (is_hopeless || !intake.alarms.has_thread())
-        {
-            return Err(job);
-        }
-        let place = self.admit_quickly(&mut intake, job, request)?;
-        intake.counters.submitted += 1;
-        self.note_place(&mut intake, place, deadline);
-        self.announce(intake, place);
-        Ok(place)
-    }
-
-    /// What must follow once a task has a place.
-    #[inline(always)]
-    pub(super) fn note_place(
-        self: &Arc<Self>,
-        intake: &mut Intake,
-        place: Place,
-        deadline: Option<Instant>,
-    ) {
-        if let Some(deadline) = deadline {
-            self.expire_at(intake, place, deadline);
-        }
-        if matches!(place, Place::Queue(ticket) if intake.queue.outranks_front(ticket)) {
-            self.recall_front(intake);
-        }
-    }
-
-    /// Unlocks, and sees that a worker comes if the task in `place` can use one.
-    #[inline(always)]
-    pub(super) fn announce(self: &Arc<Self>, intake: Locked<'_>, place: Place) {
-        if matches!(place, Place::Queue(_)) {
-            self.call_worker(intake);
-        } else if intake.must_grow {
-            self.settle(intake);
-        } else if intake.backlog.ready > 0 {
-            self.call_worker(intake);
-        }
-    }
-
     #[inline(never)]
-    fn submit_slowly(
+    pub(super) fn submit_slowly(
         self: &Arc<Self>,
         job: Job,
         request: Request<'_>,
