@@ -66,6 +66,7 @@ struct Known<K> {
 }
 
 impl<K> Drop for Owner<K> {
+    /// After a fork the table may be half changed, so a key with limits of its own leaks it.
     fn drop(&mut self) {
         let _dropped_after_the_lock = self.table.lock().and_then(|mut lanes| lanes.take());
     }

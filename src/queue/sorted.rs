@@ -90,16 +90,13 @@ impl<K: Ord + Copy, V> Sorted<K, V> {
         }
     }
 
-    /// Takes out those that pass `test`, and gives them in order.
-    pub(crate) fn extract(&mut self, mut test: impl FnMut(K, &V) -> bool) -> Vec<V> {
-        let (mut all, mut chosen) = (std::mem::take(self), Vec::new());
-        while let Some((key, value)) = all.pop_if(|_| true) {
-            match test(key, &value) {
-                true => chosen.push(value),
-                false => self.insert(key, value),
-            }
-        }
-        chosen
+    /// The keys of those that pass `test`, in order.
+    pub(crate) fn keys_where(&self, mut test: impl FnMut(K, &V) -> bool) -> Vec<K> {
+        let run = self.run.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
+        let chosen = run.chain(&self.rest).filter(|&(&key, value)| test(key, value));
+        let mut keys: Vec<_> = chosen.map(|(&key, _)| key).collect();
+        keys.sort();
+        keys
     }
 
     /// Takes out the first, if its key passes `test`.
@@ -130,5 +127,7 @@ mod tests {
             assert_eq!(sorted.first(), tree.first_key_value().map(|(&key, value)| (key, value)));
             assert!(sorted.len() == tree.len() && 2 * sorted.gaps <= sorted.run.len());
         }
+        tree.retain(|key, _| key % 2 == 0);
+        assert!(sorted.keys_where(|key, _| key % 2 == 0).into_iter().eq(tree.into_keys()));
     }
 }

@@ -87,7 +87,8 @@ pub(super) fn back_off(tries: u32) {
     match tries {
         0..=9 => pause(2),
         10..=17 => pause(16),
-        _ if tries < LOCK_TRIES => thread::yield_now(),
+        // Windows may sleep for a whole tick, in which the lock would lie unused.
+        _ if tries < LOCK_TRIES || cfg!(windows) => thread::yield_now(),
         _ => thread::sleep(Duration::from_micros(20)),
     }
 }
@@ -147,5 +148,29 @@ impl Unparker {
 
     pub(crate) fn unpark(&self) {
         self.0.unpark();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use super::*;
+
+    #[test]
+    fn a_thread_that_has_waited_for_long_goes_before_a_holder_that_comes_straight_back() {
+        let (order, deadline) = (Mutex::new(Vec::new()), now() + Duration::from_secs(60));
+        thread::scope(|threads| {
+            let held = order.lock();
+            threads.spawn(|| order.lock().push("waiter"));
+            // SAFETY: this only reads a flag.
+            while !unsafe { order.0.raw() }.is_starving.load(Relaxed) {
+                assert!(now() < deadline, "the waiter never asked to go first");
+                thread::yield_now();
+            }
+            drop(held);
+            order.lock().push("holder");
+        });
+        assert_eq!(order.into_inner(), ["waiter", "holder"]);
     }
 }

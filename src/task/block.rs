@@ -284,6 +284,29 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_blocks_of_a_group_are_apart_and_each_outlives_the_others() {
+        for last in 0..GROUP {
+            let mut blocks = Vec::new();
+            let first = allocate(0, |spare| blocks.push(spare));
+            blocks.push(first);
+            assert_eq!(blocks.len(), GROUP);
+            // SAFETY: each block is written within its size, and given back once.
+            unsafe {
+                for (n, block) in blocks.iter().enumerate() {
+                    assert_eq!(block.as_ptr() as usize % LINE, 0);
+                    block.as_ptr().write_bytes(n as u8 + 1, SIZES[0]);
+                }
+                let kept = blocks.remove(last);
+                blocks.into_iter().for_each(|block| deallocate(0, block));
+                // It would get the group's memory, if that had been freed.
+                let _other = std::hint::black_box(vec![0xff_u8; layout(0).size()]);
+                assert_eq!(*kept.cast::<[u8; SIZES[0]]>().as_ref(), [last as u8 + 1; SIZES[0]]);
+                deallocate(0, kept);
+            }
+        }
+    }
+
+    #[test]
     fn values_of_any_size_keep_their_bytes_and_their_alignment_across_threads() {
         #[repr(align(128))]
         struct Aligned(usize);

@@ -201,14 +201,11 @@ impl Schedule {
 
     /// Cancels the timers that a pool which is shut down will never run.
     fn cancel_hopeless(&self, pool: &Arc<Pool>) {
-        let mut state = self.state.lock();
-        let hopeless = state
-            .pending
-            .extract(|key, timer| key.0 == NEVER || self.is_over(pool, timer.is_periodic()));
-        self.pending.store(state.pending.len(), Relaxed);
-        hopeless.iter().for_each(|timer| timer.job.condemn());
-        drop(state);
-        for timer in hopeless {
+        let is_hopeless =
+            |key: Key, timer: &Pending| key.0 == NEVER || self.is_over(pool, timer.is_periodic());
+        let hopeless = self.state.lock().pending.keys_where(is_hopeless);
+        // One at a time, so that the rest can still be cancelled while one is being dropped.
+        for timer in hopeless.into_iter().filter_map(|key| self.withdraw(key)) {
             if !timer.is_periodic() {
                 pool.count_cancelled();
             }

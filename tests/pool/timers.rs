@@ -485,3 +485,35 @@ fn a_deadline_resolves_before_a_crowd_of_due_timers_has_been_submitted() {
         assert!(left.recv_timeout(patience()).unwrap() > 0, "it waited for every timer");
     });
 }
+
+#[test]
+fn a_timer_can_be_cancelled_and_joined_while_a_shutdown_drops_an_earlier_one() {
+    both_orders(|order| {
+        let (pool, dropped) = (sized(order, 1, 1, 1).build().unwrap(), Latch::new());
+        let later = pool.schedule(2 * FAR, holding(dropped.on_drop())).unwrap();
+        let (later, log) = (std::sync::Mutex::new(Some(later)), Log::new());
+        let seen = log.clone();
+        let guard = OnDrop::new(move || {
+            let later = later.lock().unwrap().take().unwrap();
+            seen.push((later.cancel(), dropped.count(), later.join().is_err()));
+        });
+        pool.schedule(FAR, holding(guard)).unwrap();
+        pool.shutdown_now();
+        assert_eq!(log.events(), [(true, 1, true)]);
+    });
+}
+
+#[test]
+fn cancel_on_drop_outlasts_a_join_that_times_out_and_reaches_a_queued_timer() {
+    both_orders(|order| {
+        let (pool, dropped) = (sized(order, 1, 1, 1).build().unwrap(), Latch::new());
+        let _gate = occupy(&pool, 1);
+        let timer = pool.schedule(NOW, holding(dropped.on_drop())).unwrap().cancel_on_drop();
+        eventually("the timer is queued", || pool.stats().queued == 1);
+        let timer = timer.join_timeout(TICK).unwrap_err();
+        assert_eq!(dropped.count(), 0);
+        drop(timer);
+        assert_eq!(dropped.count(), 1);
+        eventually("its place is free", || pool.stats().queued == 0);
+    });
+}

@@ -242,3 +242,29 @@ fn a_crowd_of_futures_is_woken_by_the_tick_if_the_worker_is_stuck() {
         stuck.open();
     });
 }
+
+#[test]
+fn a_tick_that_leaves_a_crowd_alone_is_followed_by_one_that_wakes_it() {
+    check(Preemptions(2), &[], || {
+        allow_one_timer_thread();
+        let ((pool, gate), stuck, wakes) = (blocking(16), Gate::new(), Tally::new());
+        pool.schedule(Duration::from_secs(1), || ()).unwrap().cancel();
+        (0..16).for_each(|_| pool.execute(stuck.task()).unwrap());
+        let mut futures: Vec<_> = (0..9).map(|_| Box::pin(pool.submit_async(|| ()))).collect();
+        futures.iter_mut().for_each(|future| assert!(poll(future, &wakes).is_pending()));
+        // Two releases, so that the first one's tick comes too soon after the second.
+        pool.reconfigure(Default::default()).unwrap();
+        advance(NAP / 2);
+        pool.reconfigure(Default::default()).unwrap();
+        quiesce();
+        race(|| {
+            gate.open();
+            advance(NAP / 2);
+        });
+        assert_eq!(wakes.get(), 0);
+        advance(NAP / 2);
+        quiesce();
+        assert_eq!(wakes.get(), 1);
+        stuck.open();
+    });
+}
