@@ -120,6 +120,7 @@ pub(crate) struct Pool {
     layers: Layers,
     /// That of the thread that made the pool.
     scheduling: Scheduling,
+    has_one_cpu: bool,
     fork: Fork,
     /// A copy of [`Limits::start_within`] in nanoseconds, or `u64::MAX` for none.
     start_within: AtomicU64,
@@ -240,6 +241,7 @@ impl Pool {
             config,
             layers,
             scheduling: Scheduling::current(),
+            has_one_cpu: num_cpus::get() == 1,
             fork: Fork { threads_in, first_limits: limits, substitute },
             start_within: AtomicU64::new(as_nanos(limits.start_within)),
             is_swamped: false.into(),

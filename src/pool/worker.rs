@@ -24,6 +24,7 @@ pub(super) fn run(pool: &Arc<Pool>) {
         seat: Seat::new(),
         spinner: Spinner::default(),
         yielder: Yielder::default(),
+        has_woken_future: false,
         now: None,
         behind: Behind::default(),
         routes: Vec::new(),
@@ -51,6 +52,8 @@ struct Worker<'p> {
     seat: Arc<Seat>,
     spinner: Spinner,
     yielder: Yielder,
+    /// Since it last left the intake with a task.
+    has_woken_future: bool,
     /// The time, if it has been read since the last task or wait.
     now: Option<Instant>,
     behind: Behind,
@@ -64,6 +67,7 @@ impl<'p> Worker<'p> {
     fn work(&mut self, Taken { job, run }: Taken) -> Option<Locked<'p>> {
         let pool = self.pool;
         self.drop_routes();
+        self.has_woken_future = false;
         let is_timed = pool.config.queue_order == QueueOrder::Adaptive;
         let began = self.now.take();
         let started = is_timed.then(|| began.unwrap_or_else(sync::now));
@@ -96,7 +100,7 @@ impl<'p> Worker<'p> {
                 !wakeup.is_foreign || pool.ctl().workers() >= outlet.max
             }) {
                 drop(outlet);
-                linger.count_wake(wakeup.is_foreign);
+                self.has_woken_future |= wakeup.is_foreign;
                 wakeup.wake();
                 outlet = pool.outlet.lock();
             }
@@ -108,7 +112,9 @@ impl<'p> Worker<'p> {
             let Some(next) = next else {
                 let room = outlet.worth_awaiting;
                 drop(outlet);
-                linger.linger(room);
+                if !pool.has_one_cpu {
+                    linger.linger(room, self.has_woken_future);
+                }
                 break;
             };
             outlet.front.upcoming().into_iter().for_each(Job::prefetch);
@@ -175,6 +181,22 @@ impl<'p> Worker<'p> {
         }
     }
 
+    /// `spins` is how many there have been since the last task.
+    fn is_spin_due(&mut self, intake: &Intake, has_waited: bool, spins: u32) -> bool {
+        // The executor needs that CPU, and would take it at every wake-up from a thread that yields.
+        if self.has_woken_future && self.pool.has_one_cpu {
+            return false;
+        }
+        let is_expecting = intake.line.has_woken() && self.yielder.expect_task(spins);
+        (is_expecting || !has_waited)
+            && match intake.idlers.spinners() {
+                0 => is_expecting || self.yielder.is_due() || self.spinner.is_due(),
+                // The two may share a CPU, where it is far cheaper to yield than to be woken.
+                1 => self.yielder.is_due(),
+                _ => false,
+            }
+    }
+
     /// Idles until there is a task. `None` means that this worker has retired.
     ///
     /// Finding the queue empty and then parking or retiring are one step under the intake lock, so
@@ -212,15 +234,7 @@ impl<'p> Worker<'p> {
                 intake = pool.settle_while_free(intake, None);
                 continue;
             }
-            let is_expecting = intake.line.has_woken() && self.yielder.expect_task(spins);
-            if (is_expecting || !has_waited)
-                && match intake.idlers.spinners() {
-                    0 => is_expecting || self.yielder.is_due() || self.spinner.is_due(),
-                    // The two may share a CPU, where it is far cheaper to yield than to be woken.
-                    1 => self.yielder.is_due(),
-                    _ => false,
-                }
-            {
+            if self.is_spin_due(&intake, has_waited, spins) {
                 spins += 1;
                 intake = pool.spin(intake, &mut self.spinner, &mut self.yielder);
             } else if !has_settled && pool.is_line_due(&mut intake) {

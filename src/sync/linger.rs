@@ -21,7 +21,6 @@ pub(crate) struct Linger {
     tasks: u32,
     /// When the second task ended. One alone isn't worth reading the clock for.
     since: Option<Instant>,
-    has_woken_future: bool,
 }
 
 impl Linger {
@@ -33,18 +32,13 @@ impl Linger {
         }
     }
 
-    #[inline]
-    pub(crate) fn count_wake(&mut self, is_future: bool) {
-        self.has_woken_future |= is_future;
-    }
-
     /// At most `room` tasks could gather.
     #[inline]
-    pub(crate) fn linger(self, room: usize) {
+    pub(crate) fn linger(self, room: usize, has_woken_future: bool) {
         let were_tiny = |since: Instant| since.elapsed() < TINY * (self.tasks - 2);
         if room > 0 && THIN.contains(&self.tasks) && self.since.is_some_and(were_tiny) {
             pause(room.min(MOST_BEATS) as u32);
-        } else if room > 0 && self.has_woken_future {
+        } else if room > 0 && has_woken_future {
             pause(EXECUTOR_BEATS);
         }
     }

@@ -87,9 +87,7 @@ pub(crate) struct Linger(());
 impl Linger {
     pub(crate) fn count_task(&mut self) {}
 
-    pub(crate) fn count_wake(&mut self, _is_future: bool) {}
-
-    pub(crate) fn linger(self, _room: usize) {}
+    pub(crate) fn linger(self, _room: usize, _has_woken_future: bool) {}
 }
 
 /// A number that no other call gives, and never 0.
