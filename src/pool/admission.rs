@@ -99,7 +99,7 @@ impl Pool {
         request: Request<'_>,
     ) -> Result<Place, Job> {
         if let Some(route) = request.route {
-            return match self.fits_in_source(intake, &census, route) {
+            return match self.fits_in_source(intake, census, route) {
                 true => Ok(Place::Source(self.push_to_source(intake, job, route))),
                 false => Err(job),
             };
@@ -115,8 +115,8 @@ impl Pool {
 
     /// The same steps for a task that waits in the source. One that the source holds back can use
     /// no worker, so it only needs room.
-    #[inline]
-    fn fits_in_source(&self, intake: &mut Intake, census: &Census, route: &Route) -> bool {
+    #[inline(always)]
+    fn fits_in_source(&self, intake: &mut Intake, census: Census, route: &Route) -> bool {
         let grows_first = self.config.admission == Admission::Eager && census.can_grow();
         let room = census.without_growth().room(intake.limits.capacity);
         let source = intake.source();
@@ -138,6 +138,7 @@ impl Pool {
         Place::Queue(intake.queue.push(job, request.priority))
     }
 
+    #[inline]
     pub(super) fn push_to_source(
         self: &Arc<Self>,
         intake: &mut Intake,

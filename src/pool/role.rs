@@ -33,7 +33,13 @@ impl Role {
     }
 }
 
-type PoolRole = (Arc<Pool>, Role);
+/// A role, for the pool with this id.
+struct PoolRole {
+    id: u64,
+    role: Role,
+    /// Set for the roles that run tasks or hold a worker up. Nothing looks for the pool of another.
+    pool: Option<Arc<Pool>>,
+}
 
 /// A thread's roles, outermost first. One alone needs no allocation.
 struct Roles {
@@ -76,8 +82,10 @@ local! {
 /// Holds a role until it is dropped. Roles nest.
 pub(crate) struct Entered(PhantomData<*const ()>);
 
+#[inline]
 pub(crate) fn enter(pool: &Arc<Pool>, role: Role) -> Entered {
-    let _ = ROLES.try_with(|roles| roles.borrow_mut().push((pool.clone(), role)));
+    let (id, pool) = (pool.id, (role.runs_tasks() || role.is_held_up()).then(|| pool.clone()));
+    let _ = ROLES.try_with(|roles| roles.borrow_mut().push(PoolRole { id, role, pool }));
     Entered(PhantomData)
 }
 
@@ -96,7 +104,7 @@ fn with_roles<T: Default>(look: impl FnOnce(&Roles) -> T) -> T {
 /// Whether this thread has, for `pool`, a role that passes `test`.
 #[inline]
 pub(crate) fn has(pool: &Pool, test: impl Fn(Role) -> bool) -> bool {
-    with_roles(|roles| roles.iter().any(|(held, role)| held.id == pool.id && test(*role)))
+    with_roles(|roles| roles.iter().any(|held| held.id == pool.id && test(held.role)))
 }
 
 /// Whether this thread is doing anything for any pool.
@@ -108,7 +116,7 @@ pub(super) fn has_any() -> bool {
 /// How many of `pool`'s workers, stand-ins and callers this thread is in the middle of being.
 pub(crate) fn tasks_here(pool: &Pool) -> usize {
     with_roles(|roles| {
-        roles.iter().filter(|(held, role)| held.id == pool.id && role.runs_tasks()).count()
+        roles.iter().filter(|held| held.id == pool.id && held.role.runs_tasks()).count()
     })
 }
 
@@ -126,12 +134,12 @@ pub(crate) fn holds_worker(pool: &Pool) -> bool {
 /// Whether that goes for any pool.
 #[inline]
 pub(crate) fn holds_any_worker() -> bool {
-    with_roles(|roles| roles.iter().any(|(_, role)| role.is_held_up()))
+    with_roles(|roles| roles.iter().any(|held| held.role.is_held_up()))
 }
 
 /// The pool that this thread is a worker or a stand-in of.
 pub(super) fn employer() -> Option<Arc<Pool>> {
-    with_roles(|roles| Some(roles.iter().find(|(_, role)| *role == Role::Worker)?.0.clone()))
+    with_roles(|roles| roles.iter().find(|held| held.role == Role::Worker)?.pool.clone())
 }
 
 pub(super) fn set_home(pool: &Pool) {
@@ -201,8 +209,8 @@ impl Context for Ancestry {
 }
 
 #[inline]
-fn holds_up_other((held, role): &PoolRole, pool: Option<&Pool>) -> bool {
-    pool.map_or(true, |pool| pool.id != held.id) && role.is_held_up()
+fn holds_up_other(held: &PoolRole, pool: Option<&Pool>) -> bool {
+    pool.map_or(true, |pool| pool.id != held.id) && held.role.is_held_up()
 }
 
 /// The pools other than `pool` that lack a worker for as long as this thread waits, each once.
@@ -210,7 +218,10 @@ fn holds_up_other((held, role): &PoolRole, pool: Option<&Pool>) -> bool {
 pub(super) fn other_pools_held_up(pool: Option<&Pool>) -> Vec<Arc<Pool>> {
     let mut pools = Vec::new();
     let _ = ROLES.try_with(|roles| {
-        for (held, _) in roles.borrow().iter().filter(|held| holds_up_other(held, pool)) {
+        let roles = roles.borrow();
+        for held in
+            roles.iter().filter(|held| holds_up_other(held, pool)).flat_map(|held| &held.pool)
+        {
             if !pools.iter().any(|seen| Arc::ptr_eq(seen, held)) {
                 pools.push(held.clone());
             }
@@ -246,7 +257,9 @@ pub(super) fn other_pools_held_up(pool: Option<&Pool>) -> Vec<Arc<Pool>> {
 pub fn cancellation_requested() -> bool {
     current::is_asked_to_stop()
         || with_roles(|roles| {
-            let innermost = roles.iter().rfind(|(_, role)| role.runs_tasks());
-            innermost.is_some_and(|(pool, _)| pool.ctl().is_cancelling())
+            let innermost = roles.iter().rfind(|held| held.role.runs_tasks());
+            innermost
+                .and_then(|held| held.pool.as_ref())
+                .is_some_and(|pool| pool.ctl().is_cancelling())
         })
 }

@@ -15,6 +15,8 @@ use crate::sync::{self, Arc, AtomicU32, Mutex, Ordering};
 
 /// The most timers that one ring submits, so that the pool's other alarms get their turn.
 const STEP: usize = 256;
+/// How many timers ahead the cache lines are asked for.
+const AHEAD: usize = 4;
 /// How soon the next ring may follow, so that timers that fall close together share one wake-up.
 const PAUSE: Duration = Duration::from_millis(1);
 /// With this many still to submit, a ring that finds the pool full gives the workers a moment. If the
@@ -146,6 +148,8 @@ impl Schedule {
     pub(super) fn withdraw(&self, key: Key) -> Option<Pending> {
         let mut state = self.state.lock();
         let timer = state.pending.remove(key)?;
+        // Timers are mostly cancelled in the order in which they were set.
+        state.pending.upcoming(AHEAD).into_iter().for_each(|later| later.job.prefetch());
         timer.job.condemn();
         self.pending.store(state.pending.len(), Relaxed);
         Some(timer)
