@@ -317,7 +317,7 @@ impl<F, T> Window<'_, F, T> {
         let has_input = |waker: &Waker| feed.is_some_and(|feed| feed.poll(waker));
         // Most of the items that have no worker yet can end with no worker running short.
         let unfinished = (self.taken - self.ended) as usize;
-        let many = unfinished.saturating_sub(self.pool.ctl().workers()) * 3 / 4;
+        let many = unfinished.saturating_sub(self.pool.ctl().workers()) * 7 / 8;
         let has_counted_down = |this: &Self| this.shared.countdown() <= 0;
         if many > 1 && self.unsent.is_none() && !self.was_lending {
             // With no more to send, nothing is gained by being woken before the last. A few are

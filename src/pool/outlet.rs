@@ -20,7 +20,7 @@ use crate::task::{Ended, Fate, Job};
 pub(super) struct SharedOutlet {
     /// A copy of [`Outlet::finished`] that submitters can read without the lock.
     pub(super) finished: AtomicU64,
-    outlet: Mutex<Outlet>,
+    pub(super) outlet: Mutex<Outlet>,
 }
 
 impl SharedOutlet {

@@ -88,12 +88,11 @@ impl<'p> Worker<'p> {
         let (pool, mut linger) = (self.pool, Linger::default());
         loop {
             let ended = job.run(&self.runner);
-            linger.count_task();
             if pool.is_inherited() {
                 return None;
             }
             let now = CoarseInstant::now();
-            let mut outlet = pool.outlet.lock();
+            let mut outlet = linger.lock(&pool.outlet.outlet);
             let mut wakeup = pool.finish(&mut outlet, self.slot, ended);
             // At max, no other thread could be started for a task that a slow waker held up.
             if let Some(wakeup) = take_if(&mut wakeup, |wakeup| {
@@ -108,6 +107,7 @@ impl<'p> Worker<'p> {
                 drop(outlet);
                 return Some(pool.settle_while_free(pool.lock(), wakeup));
             }
+            linger.give_way_if_crowded(&mut outlet);
             let next = if pool.ctl().is_over_max() { None } else { outlet.front.pop() };
             let Some(next) = next else {
                 let room = outlet.worth_awaiting;

@@ -85,7 +85,11 @@ pub(crate) struct Linger(());
 
 #[cfg(any(eager_pool_loom, eager_pool_shuttle))]
 impl Linger {
-    pub(crate) fn count_task(&mut self) {}
+    pub(crate) fn lock<'a, T>(&mut self, lock: &'a Mutex<T>) -> MutexGuard<'a, T> {
+        lock.lock()
+    }
+
+    pub(crate) fn give_way_if_crowded<T>(&mut self, _guard: &mut MutexGuard<'_, T>) {}
 
     pub(crate) fn linger(self, _room: usize, _has_woken_future: bool) {}
 }

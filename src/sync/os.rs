@@ -66,6 +66,11 @@ impl<T> Mutex<T> {
         self.0.lock()
     }
 
+    #[inline]
+    pub(super) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        self.0.try_lock()
+    }
+
     /// For a thread that will be back at once. If the lock is held it keeps away for some microseconds,
     /// in which the holder can come and go many times with the data in its own cache.
     #[inline]
