@@ -190,10 +190,6 @@ impl<T> Mutex<T> {
         Self(loom::sync::Mutex::new(value))
     }
 
-    pub(crate) fn into_inner(self) -> T {
-        self.0.into_inner().expect("nothing panics under a lock")
-    }
-
     pub(crate) fn lock_patiently(&self) -> MutexGuard<'_, T> {
         self.lock()
     }

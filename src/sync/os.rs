@@ -57,10 +57,6 @@ impl<T> Mutex<T> {
         Self(lock_api::Mutex::new(value))
     }
 
-    pub(crate) fn into_inner(self) -> T {
-        self.0.into_inner()
-    }
-
     #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock()
@@ -176,6 +172,6 @@ mod tests {
             drop(held);
             order.lock().push("holder");
         });
-        assert_eq!(order.into_inner(), ["waiter", "holder"]);
+        assert_eq!(*order.lock(), ["waiter", "holder"]);
     }
 }

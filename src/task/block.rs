@@ -223,8 +223,9 @@ impl<T> Block<T> {
 
     #[inline]
     pub(super) fn into_inner(self) -> T {
+        let memory = Memory(self.into_raw());
         // SAFETY: `into_raw` skips the `drop`, so this is the last use of the value.
-        unsafe { Self::take_from(self.into_raw()) }
+        unsafe { memory.0.as_ptr().read() }
     }
 
     #[inline]
@@ -239,19 +240,26 @@ impl<T> Block<T> {
         ManuallyDrop::new(self).0
     }
 
-    /// Moves the value out, and frees its memory.
-    ///
     /// # Safety
     ///
-    /// `place` is a block's, and nothing uses it afterwards.
+    /// `place` came from [`into_raw`](Self::into_raw), and nothing else uses it afterwards.
+    pub(super) unsafe fn from_raw(place: NonNull<T>) -> Self {
+        Self(place)
+    }
+}
+
+/// Frees a [`Block`]'s memory when it is dropped, by when the value must have gone.
+struct Memory<T>(NonNull<T>);
+
+impl<T> Drop for Memory<T> {
     #[inline]
-    pub(super) unsafe fn take_from(place: NonNull<T>) -> T {
-        // SAFETY: the caller's promise. The memory goes back the way that `new` got it.
+    fn drop(&mut self) {
+        // SAFETY: it goes back the way that `Block::new` got it, and has no other owner.
         unsafe {
-            let Some(class) = Self::CLASS else { return *Box::from_raw(place.as_ptr()) };
-            let value = place.as_ptr().read();
-            give(class, place.cast());
-            value
+            match Block::<T>::CLASS {
+                Some(class) => give(class, self.0.cast()),
+                None => drop(Box::from_raw(self.0.as_ptr().cast::<ManuallyDrop<T>>())),
+            }
         }
     }
 }
@@ -273,9 +281,11 @@ impl<T> DerefMut for Block<T> {
 }
 
 impl<T> Drop for Block<T> {
+    #[inline]
     fn drop(&mut self) {
+        let memory = Memory(self.0);
         // SAFETY: this is its last use.
-        drop(unsafe { Self::take_from(self.0) });
+        unsafe { memory.0.as_ptr().drop_in_place() };
     }
 }
 

@@ -73,10 +73,9 @@ impl<T> Cell<T> {
     /// `cell` is a `Cell<T>` that nothing refers to any more.
     unsafe fn free(cell: NonNull<Header>) {
         // SAFETY: the caller's promise.
-        let Header { wakers, .. } = unsafe { Block::take_from(cell.cast::<Self>()) }.header;
-        if let Some(wakers) = wakers.into_inner() {
-            contain(|| drop(wakers));
-        }
+        let cell = unsafe { Block::from_raw(cell.cast::<Self>()) };
+        // It may have wakers left.
+        contain(|| drop(cell));
     }
 
     /// # Safety
