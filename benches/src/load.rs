@@ -57,7 +57,9 @@ pub fn micros(duration: Duration) -> f64 {
 }
 
 pub fn resident_bytes() -> usize {
-    memory_stats::memory_stats().expect("the OS reports memory").physical_mem
+    // A reading can grow the heap as it goes, and then counts the heap twice.
+    let read = || memory_stats::memory_stats().expect("the OS reports memory").physical_mem;
+    read().min(read())
 }
 
 pub fn sleep_until(moment: Instant) {
