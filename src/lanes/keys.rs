@@ -42,7 +42,7 @@ use crate::sync::{Arc, CachePadded, Mutex, MutexGuard};
 /// ```
 pub struct Lanes<K>(Arc<Owner<K>>);
 
-/// Each record refers to the table, so it is this that refers to the pool and to the kept records.
+/// Each record refers to the table, and the table to the kept records. Dropping this breaks that cycle.
 struct Owner<K> {
     pool: Arc<Pool>,
     hasher: RandomState,

@@ -23,7 +23,8 @@ pub(crate) enum WhenFull {
     Overfill,
 }
 
-/// There is no place if the task has met its fate already. A [`Kind::Part`] is never given back.
+/// There is no place if the task has met its fate already. A [part](crate::task::Kind::Part) is
+/// never given back.
 pub(crate) type Verdict = Result<Option<Place>, (Job, SubmitError)>;
 
 impl Pool {

@@ -199,19 +199,25 @@ fn a_thread_that_ends_its_nap_with_no_permit_passes_the_other_room_on() {
     });
 }
 
+/// Nine futures that wait for a full queue of 16, with no finish watched for.
+fn crowd(pool: &eager_pool::Handle, wakes: &Tally) -> impl Sized {
+    allow_one_timer_thread();
+    // Only a pool that has a timer thread leaves a crowd unwatched.
+    pool.schedule(Duration::from_secs(1), || ()).unwrap().cancel();
+    let mut futures: Vec<_> = (0..9).map(|_| Box::pin(pool.submit_async(|| ()))).collect();
+    futures.iter_mut().for_each(|future| assert!(poll(future, wakes).is_pending()));
+    // This settles, and so finds the crowd.
+    pool.reconfigure(Default::default()).unwrap();
+    futures
+}
+
 #[test]
 fn a_crowd_of_futures_is_woken_before_the_worker_sleeps() {
     check(Preemptions(2), &[], || {
-        allow_one_timer_thread();
         let ((pool, gate), last, wakes) = (blocking(16), Gate::new(), Tally::new());
-        // Only a pool that has a timer thread leaves a crowd unwatched.
-        pool.schedule(Duration::from_secs(1), || ()).unwrap().cancel();
         (0..15).for_each(|_| pool.execute(|| ()).unwrap());
         pool.execute(last.task()).unwrap();
-        let mut futures: Vec<_> = (0..9).map(|_| Box::pin(pool.submit_async(|| ()))).collect();
-        futures.iter_mut().for_each(|future| assert!(poll(future, &wakes).is_pending()));
-        // This settles, and so finds the crowd.
-        pool.reconfigure(Default::default()).unwrap();
+        let _futures = crowd(&pool, &wakes);
         gate.open();
         quiesce();
         assert_eq!(wakes.get(), 0, "the finishes were watched");
@@ -226,13 +232,9 @@ fn a_crowd_of_futures_is_woken_before_the_worker_sleeps() {
 #[test]
 fn a_crowd_of_futures_is_woken_by_the_tick_if_the_worker_is_stuck() {
     check(Preemptions(2), &[], || {
-        allow_one_timer_thread();
         let ((pool, gate), stuck, wakes) = (blocking(16), Gate::new(), Tally::new());
-        pool.schedule(Duration::from_secs(1), || ()).unwrap().cancel();
         (0..16).for_each(|_| pool.execute(stuck.task()).unwrap());
-        let mut futures: Vec<_> = (0..9).map(|_| Box::pin(pool.submit_async(|| ()))).collect();
-        futures.iter_mut().for_each(|future| assert!(poll(future, &wakes).is_pending()));
-        pool.reconfigure(Default::default()).unwrap();
+        let _futures = crowd(&pool, &wakes);
         quiesce();
         race(|| {
             gate.open();
@@ -246,14 +248,10 @@ fn a_crowd_of_futures_is_woken_by_the_tick_if_the_worker_is_stuck() {
 #[test]
 fn a_tick_that_leaves_a_crowd_alone_is_followed_by_one_that_wakes_it() {
     check(Preemptions(2), &[], || {
-        allow_one_timer_thread();
         let ((pool, gate), stuck, wakes) = (blocking(16), Gate::new(), Tally::new());
-        pool.schedule(Duration::from_secs(1), || ()).unwrap().cancel();
         (0..16).for_each(|_| pool.execute(stuck.task()).unwrap());
-        let mut futures: Vec<_> = (0..9).map(|_| Box::pin(pool.submit_async(|| ()))).collect();
-        futures.iter_mut().for_each(|future| assert!(poll(future, &wakes).is_pending()));
-        // Two releases, so that the first one's tick comes too soon after the second.
-        pool.reconfigure(Default::default()).unwrap();
+        let _futures = crowd(&pool, &wakes);
+        // A second release, so that the first one's tick comes too soon after it.
         advance(NAP / 2);
         pool.reconfigure(Default::default()).unwrap();
         quiesce();
