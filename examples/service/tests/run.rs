@@ -72,12 +72,13 @@ impl Client {
         (0..count).map(|n| thread::spawn(move || self.add(tenant, &n.to_string()))).collect()
     }
 
-    /// Waits until the page mentions every one of `parts`, and gives it.
+    /// Waits until the page mentions every one of `parts`, and gives it. Its last line ends as the
+    /// others do, since metrics come in any order.
     #[track_caller]
     fn wait_for(self, path: &str, parts: &[&str]) -> String {
         let start = Instant::now();
         loop {
-            let page = self.get(path).ok();
+            let page = self.get(path).ok() + "\n";
             if parts.iter().all(|part| page.contains(part)) {
                 return page;
             }
