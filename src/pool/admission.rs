@@ -88,6 +88,22 @@ pub(super) enum Step {
     Full(Job, Census),
 }
 
+impl Intake {
+    /// Queues the task whatever the load.
+    #[inline(always)]
+    pub(super) fn push(&mut self, job: Job, priority: i32) -> Place {
+        self.admitted += 1;
+        Place::Queue(self.queue.push(job, priority))
+    }
+
+    /// In the orders but the first it matters whether a task is promised or queued. Only a new census
+    /// can tell, unless so many are in the queue that no worker can be free.
+    #[inline]
+    fn needs_new_census(&self, pool_size: usize) -> bool {
+        self.queue.order() != QueueOrder::Fifo && self.queue.len() < pool_size
+    }
+}
+
 impl Pool {
     /// Steps 2 and 3: a free worker, or else the queue's `offer`.
     #[inline(always)]
@@ -117,11 +133,15 @@ impl Pool {
     /// no worker, so it only needs room.
     #[inline(always)]
     fn fits_in_source(&self, intake: &mut Intake, census: Census, route: &Route) -> bool {
-        let grows_first = self.config.admission == Admission::Eager && census.can_grow();
         let room = census.without_growth().room(intake.limits.capacity);
         let source = intake.source();
-        (!grows_first || census.has_free_worker() || source.would_hold(route))
+        (!self.grows_first(census) || census.has_free_worker() || source.would_hold(route))
             && source.room_for(route, room) > 0
+    }
+
+    #[inline]
+    fn grows_first(&self, census: Census) -> bool {
+        self.config.admission == Admission::Eager && census.can_grow()
     }
 
     /// Gives the task a place whatever the load.
@@ -134,8 +154,7 @@ impl Pool {
         if let Some(route) = request.route {
             return Place::Source(self.push_to_source(intake, job, route));
         }
-        intake.admitted += 1;
-        Place::Queue(intake.queue.push(job, request.priority))
+        intake.push(job, request.priority)
     }
 
     #[inline]
@@ -165,9 +184,7 @@ impl Pool {
         if census.pool_size < intake.limits.core || census.pool_size == intake.threads.spawning {
             return Err(job);
         }
-        // In the other orders it matters whether a task is promised or queued. Only a new census can
-        // tell, unless so many are in the queue that no worker can be free.
-        if intake.queue.order() != QueueOrder::Fifo && intake.queue.len() < census.pool_size {
+        if intake.needs_new_census(census.pool_size) {
             census = self.census(intake);
         }
         let waiters = intake.line.len();
@@ -179,6 +196,20 @@ impl Pool {
             return Err(job);
         }
         self.place(intake, census, job, request)
+    }
+
+    /// How many more plain tasks [`admit_quickly`](Self::admit_quickly) would just push, after one.
+    #[inline]
+    pub(super) fn places_left(&self, intake: &Intake) -> usize {
+        let census = self.last_census(intake);
+        let room = census.without_growth().room(intake.limits.capacity);
+        if intake.line.len() > 0 || intake.needs_new_census(census.pool_size) {
+            0
+        } else if self.grows_first(census) {
+            room.workers
+        } else {
+            room.total()
+        }
     }
 
     /// The whole table. With `may_grow` false, after a thread has failed to start, the pool is

@@ -148,6 +148,8 @@ struct Fork {
 /// The order is kept, so that what every submit touches is on few cache lines.
 #[repr(C)]
 struct Intake {
+    /// How many more plain tasks are known to fit and to need no worker called. See [`request`].
+    credit: usize,
     /// Tasks ever accepted, less those taken back out and those that the source holds back.
     admitted: u64,
     /// [`outlet::Outlet::finished`] when it was last read. It can only be too low.
@@ -202,6 +204,7 @@ impl Pool {
     ) -> Arc<Self> {
         process::count_forks();
         let intake = Intake {
+            credit: 0,
             admitted: 0,
             finished_seen: 0,
             counters: Default::default(),
@@ -265,9 +268,20 @@ impl Pool {
         (nanos != u64::MAX).then(|| Duration::from_nanos(nanos))
     }
 
+    /// The caller may change anything, so this ends the credit.
     #[inline]
     fn lock(&self) -> Locked<'_> {
-        self.intake.lock()
+        let mut intake = self.intake.lock();
+        intake.credit = 0;
+        intake
+    }
+
+    /// As [`lock`](Self::lock), for a thread that will be back at once.
+    #[inline]
+    fn lock_patiently(&self) -> Locked<'_> {
+        let mut intake = self.intake.lock_patiently();
+        intake.credit = 0;
+        intake
     }
 
     /// Whether the pool's threads were left behind by a fork. Its locks may then be held for ever.

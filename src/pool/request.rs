@@ -1,4 +1,8 @@
 //! What a submitter asks for, and the few steps in which most tasks get it.
+//!
+//! Admission depends only on what the intake lock guards, and on finishes, which can only make room.
+//! So a submit leaves a *credit*: how many more tasks would get the same answer. Any other use of the
+//! lock ends it.
 
 use std::time::Instant;
 
@@ -61,16 +65,38 @@ impl Pool {
         // These would otherwise pass the intake to and fro with the workers for each task.
         let is_patient = current::get().is_some()
             || request.route.is_some() && self.is_swamped.load(Ordering::Relaxed);
-        let mut intake = if is_patient { self.intake.lock_patiently() } else { self.lock() };
-        if self.ctl().is_shut_down()
-            || intake.outage.is_on()
-            || deadline.is_some() && (is_hopeless || !intake.alarms.has_thread())
-        {
+        let mut intake = if is_patient { self.intake.lock_patiently() } else { self.intake.lock() };
+        if deadline.is_some() && (is_hopeless || !intake.alarms.has_thread()) {
             return Err(job);
         }
+        if intake.credit == 0 || request.route.is_some() {
+            return self.submit_without_credit(intake, job, request);
+        }
+        intake.credit -= 1;
+        intake.counters.submitted += 1;
+        let place = intake.push(job, request.priority);
+        self.note_place(&mut intake, place, deadline);
+        Ok(place)
+    }
+
+    #[inline(never)]
+    fn submit_without_credit(
+        self: &Arc<Self>,
+        mut intake: Locked<'_>,
+        job: Job,
+        request: Request<'_>,
+    ) -> Result<Place, Job> {
+        intake.credit = 0;
+        if self.ctl().is_shut_down() || intake.outage.is_on() {
+            return Err(job);
+        }
+        let deadline = job.deadline();
         let place = self.admit_quickly(&mut intake, job, request)?;
         intake.counters.submitted += 1;
         self.note_place(&mut intake, place, deadline);
+        if request.route.is_none() && !intake.slow_wakes.any() {
+            intake.credit = self.places_left(&intake);
+        }
         self.announce(intake, place);
         Ok(place)
     }

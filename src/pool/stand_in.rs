@@ -229,7 +229,7 @@ impl Pool {
     }
 
     fn run_if_next(self: &Arc<Self>, place: Place, leave_promised: bool) -> Option<Help> {
-        let mut intake = self.intake.lock_patiently();
+        let mut intake = self.lock_patiently();
         if let Place::Source(entry) = place {
             (intake.source().standing(entry) == Standing::Ready { is_next: true }).then_some(())?;
         }

@@ -146,7 +146,7 @@ impl Pool {
             return (self.usable().lock(), ended.cell.and_then(|cell| cell.publish()));
         }
 
-        let mut intake = self.intake.lock_patiently();
+        let mut intake = self.lock_patiently();
         intake.counters.fates.record(ended.fate);
         if let Some(run) = run {
             intake.source().finish(run, sync::now());

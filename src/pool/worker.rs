@@ -124,7 +124,7 @@ impl<'p> Worker<'p> {
         // In the other orders, a worker may be back for every task.
         Some(match pool.config.queue_order {
             QueueOrder::Fifo => pool.lock(),
-            _ => pool.intake.lock_patiently(),
+            _ => pool.lock_patiently(),
         })
     }
 
@@ -155,7 +155,7 @@ impl<'p> Worker<'p> {
             }
         };
         self.now = Some(now);
-        let mut intake = pool.intake.lock_patiently();
+        let mut intake = pool.lock_patiently();
         if streak > 0 {
             intake.count_streaks(&mut pool.outlet.lock(), |slot| slot == self.slot);
         }
