@@ -41,11 +41,15 @@ impl<T> Slots<T> {
         }
     }
 
-    #[inline]
-    pub(super) fn push(&mut self, number: u64, slot: Slot<T>) {
+    /// The place is written last, since a whole slot would be moved in pieces that stall the CPU.
+    #[inline(always)]
+    pub(super) fn push(&mut self, number: u64, receiver: Receiver<T>, place: Option<Place>) {
         match self {
-            Self::Ordered(slots) => slots.push_back(slot),
-            Self::Unordered(slots, _) => _ = slots.insert(number, slot),
+            Self::Ordered(slots) => {
+                slots.push_back(Slot { receiver, place: None });
+                slots.back_mut().into_iter().for_each(|slot| slot.place = place);
+            }
+            Self::Unordered(slots, _) => _ = slots.insert(number, Slot { receiver, place }),
         }
     }
 

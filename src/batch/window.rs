@@ -19,6 +19,10 @@ use crate::task::{Fate, Job, JoinError};
 
 /// How long a result may be kept waiting, so that the consumer is woken once for many.
 const LINGER: Duration = Duration::from_millis(2);
+/// The same while the items are brisk. An OS sets a timer more cheaply if its own tick comes first.
+const BRISK_LINGER: Duration = Duration::from_millis(5);
+/// So many items ending within a linger are brisk.
+const BRISK: usize = 256;
 /// The longest queue that a map fills to make a standard pool grow.
 const LONGEST_FILL: usize = 16_384;
 /// A map that has taken no more items than this keeps to the settings that it began with.
@@ -49,6 +53,8 @@ pub(super) struct Window<'a, F, T> {
     left_to_worker: Option<u64>,
     /// The last sleep was another pool's worker's, in a circle. No item would start while it lingered.
     was_lending: bool,
+    /// The last linger was cut short by many items ending.
+    is_brisk: bool,
     has_given_panic: bool,
     knows_of_close: bool,
     /// Invariant: if `'a` could shrink, an item could borrow what ends before its scope does.
@@ -79,6 +85,7 @@ impl<'a, F, T> Window<'a, F, T> {
             checked: 0,
             left_to_worker: None,
             was_lending: false,
+            is_brisk: false,
             has_given_panic: false,
             knows_of_close: false,
             borrows: PhantomData,
@@ -133,8 +140,9 @@ impl<'a, F, T> Window<'a, F, T> {
             .capacity
             .filter(|&length| grows_when_full && length <= LONGEST_FILL)
             .unwrap_or(0);
-        // Up to half of the queue, so that tiny items go in long runs and others still get in.
-        let share = (limits.capacity.unwrap_or(usize::MAX) / 2).min(512);
+        // Part of the queue, so that tiny items go in long runs and others still get in.
+        let quarters = if self.is_brisk { 3 } else { 2 };
+        let share = limits.capacity.unwrap_or(usize::MAX).min(1_024) * quarters / 4;
         let unfinished = (2 * limits.ceiling + 64).max(share) + fill;
         let ahead = 16 * limits.ceiling + 1_024 + fill;
         let unfinished = self.max_running.or(self.max_in_flight).unwrap_or(unfinished);
@@ -209,11 +217,17 @@ impl<'a, F, T> Window<'a, F, T> {
         // line, and so can't get into the pool, except during a call on this window.
         let job = unsafe { Job::borrowing(Item { sender, shared, input }, extras, self.location) };
         let request = self.handle.task().request(WhenFull::Wait);
-        let quickly = pool.submit_quickly(job, request);
-        self.slots.push(number, Slot { receiver, place: quickly.as_ref().ok().copied() });
-        match quickly {
-            Ok(place) => self.enrol(watcher, Some(place)),
+        match pool.submit_quickly(job, request) {
+            // On its own, so that the commonest place stays in registers.
+            Ok(Place::Queue(ticket)) if watcher.is_none() => {
+                self.slots.push(number, receiver, Some(Place::Queue(ticket)));
+            }
+            Ok(place) => {
+                self.slots.push(number, receiver, Some(place));
+                self.enrol(watcher, Some(place));
+            }
             Err(job) => {
+                self.slots.push(number, receiver, None);
                 self.unsent = Some(Box::new((Submission::new(job, request), watcher)));
                 self.send_on(None);
             }
@@ -325,10 +339,7 @@ impl<F, T> Window<'_, F, T> {
             let ends = if wants_more || unfinished <= FEW { many } else { unfinished };
             self.count_down_to(self.ended + ends as u64);
             if Spinner::spin_on_this_thread(|| has_counted_down(self))
-                || sync::block_until(sync::deadline_after(LINGER), |waker| {
-                    self.shared.leave_waker(waker);
-                    has_counted_down(self) || has_input(waker)
-                })
+                || self.linger(wants_more && ends >= BRISK, has_input)
             {
                 return;
             }
@@ -362,6 +373,22 @@ impl<F, T> Window<'_, F, T> {
         drop(sleep);
         // Or room could be kept for it while nobody calls `next`.
         self.send_on(None);
+    }
+
+    /// Sleeps until the countdown is over or there is input. False if that takes too long.
+    fn linger(&mut self, is_long_run: bool, has_input: impl Fn(&Waker) -> bool) -> bool {
+        let deadline = sync::deadline_after(if self.is_brisk { BRISK_LINGER } else { LINGER });
+        let has_news = self.pool.sleep_as_feeder(|| {
+            sync::block_until(deadline, |waker| {
+                self.shared.leave_waker(waker);
+                self.shared.countdown() <= 0 || has_input(waker)
+            })
+        });
+        let is_brisk = is_long_run && self.shared.countdown() <= 0;
+        if std::mem::replace(&mut self.is_brisk, is_brisk) != is_brisk {
+            self.outdate_bounds();
+        }
+        has_news
     }
 
     /// Offers to run each item in turn. True if one has run.
@@ -398,7 +425,7 @@ impl<F, T> Window<'_, F, T> {
             if slot.number() >= from && slot.receiver.header().is_condemned() {
                 contain(|| drop(slot.receiver.take()));
             } else {
-                self.slots.push(slot.number(), slot);
+                self.slots.push(slot.number(), slot.receiver, slot.place);
             }
         }
     }

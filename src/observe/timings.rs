@@ -12,8 +12,8 @@ use crate::api::{Builder, Handle};
 impl Builder {
     /// Times every task, for [`Handle::timings`]. The default is false, and then no clock is read.
     ///
-    /// A timed task costs three clock reads, and up to two more of the thread's CPU clock. It makes
-    /// even a small closure too large to be stored inline.
+    /// A timed task costs three clock reads, and up to two more of the thread's CPU clock. It leaves
+    /// two words for a closure that is stored inline, and not three.
     pub fn timings(mut self, on: bool) -> Self {
         self.layers.timings = on;
         self
@@ -96,7 +96,9 @@ impl Timings {
         }
     }
 
-    pub(super) fn record(&mut self, wait: Duration, run: Duration, cpu: Option<Duration>) {
+    /// In nanoseconds.
+    #[inline]
+    pub(super) fn record(&mut self, wait: u64, run: u64, cpu: Option<u64>) {
         self.queue_wait.record(wait);
         self.run_time.record(run);
         if let Some(cpu) = cpu {
@@ -187,10 +189,10 @@ impl Distribution {
         })
     }
 
-    fn record(&mut self, time: Duration) {
-        let nanos = u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
+    #[inline]
+    fn record(&mut self, nanos: u64) {
         self.nanos.record(nanos).expect("the histogram grows to fit");
-        self.total += time;
+        self.total += Duration::from_nanos(nanos);
     }
 
     fn add(&mut self, other: &Self) {
@@ -230,7 +232,7 @@ mod tests {
         for time in millis {
             // Merged one by one, as shards of different ranges are.
             let mut one = Distribution::new();
-            one.record(Duration::from_millis(time));
+            one.record(time * 1_000_000);
             all.add(&one);
         }
         all

@@ -89,11 +89,23 @@ pub(super) enum Step {
 }
 
 impl Intake {
+    /// Steps 2 and 3: a free worker, or else the queue's `offer`.
+    #[inline(always)]
+    pub(super) fn offer(&mut self, census: Census, job: Job, priority: i32) -> Result<Ticket, Job> {
+        let ticket = if census.has_free_worker() {
+            self.queue.push_promised(job)
+        } else {
+            self.queue.offer(job, priority, census.load())?
+        };
+        self.admitted += 1;
+        Ok(ticket)
+    }
+
     /// Queues the task whatever the load.
     #[inline(always)]
-    pub(super) fn push(&mut self, job: Job, priority: i32) -> Place {
+    pub(super) fn push(&mut self, job: Job, priority: i32) -> Ticket {
         self.admitted += 1;
-        Place::Queue(self.queue.push(job, priority))
+        self.queue.push(job, priority)
     }
 
     /// In the orders but the first it matters whether a task is promised or queued. Only a new census
@@ -105,8 +117,6 @@ impl Intake {
 }
 
 impl Pool {
-    /// Steps 2 and 3: a free worker, or else the queue's `offer`.
-    #[inline(always)]
     fn place(
         self: &Arc<Self>,
         intake: &mut Intake,
@@ -114,25 +124,24 @@ impl Pool {
         job: Job,
         request: Request<'_>,
     ) -> Result<Place, Job> {
-        if let Some(route) = request.route {
-            return match self.fits_in_source(intake, census, route) {
-                true => Ok(Place::Source(self.push_to_source(intake, job, route))),
-                false => Err(job),
-            };
+        match request.route {
+            None => intake.offer(census, job, request.priority).map(Place::Queue),
+            Some(route) if self.fits_in_source(intake, census, route) => {
+                Ok(Place::Source(self.push_to_source(intake, job, route)))
+            }
+            Some(_) => Err(job),
         }
-        let ticket = if census.has_free_worker() {
-            intake.queue.push_promised(job)
-        } else {
-            intake.queue.offer(job, request.priority, census.load())?
-        };
-        intake.admitted += 1;
-        Ok(Place::Queue(ticket))
     }
 
-    /// The same steps for a task that waits in the source. One that the source holds back can use
-    /// no worker, so it only needs room.
+    /// Steps 2 and 3 for a task that waits in the source. One that the source holds back can use no
+    /// worker, so it only needs room.
     #[inline(always)]
-    fn fits_in_source(&self, intake: &mut Intake, census: Census, route: &Route) -> bool {
+    pub(super) fn fits_in_source(
+        &self,
+        intake: &mut Intake,
+        census: Census,
+        route: &Route,
+    ) -> bool {
         let room = census.without_growth().room(intake.limits.capacity);
         let source = intake.source();
         (!self.grows_first(census) || census.has_free_worker() || source.would_hold(route))
@@ -154,7 +163,7 @@ impl Pool {
         if let Some(route) = request.route {
             return Place::Source(self.push_to_source(intake, job, route));
         }
-        intake.push(job, request.priority)
+        Place::Queue(intake.push(job, request.priority))
     }
 
     #[inline]
@@ -171,34 +180,28 @@ impl Pool {
         entry
     }
 
-    /// Accepts the task if even the last census shows a place for it, as it does for nearly every
-    /// task on a busy pool. [`admit`](Self::admit) would have done the same.
+    /// The last census, unless [`admit`](Self::admit) might do more than steps 2 and 3. A task that
+    /// passes those by this census would have passed there, as nearly every task on a busy pool does.
     #[inline(always)]
-    pub(super) fn admit_quickly(
-        self: &Arc<Self>,
-        intake: &mut Intake,
-        job: Job,
-        request: Request<'_>,
-    ) -> Result<Place, Job> {
+    pub(super) fn quick_census(&self, intake: &mut Intake) -> Option<Census> {
         let mut census = self.last_census(intake);
-        if census.pool_size < intake.limits.core || census.pool_size == intake.threads.spawning {
-            return Err(job);
+        if self.ctl().is_shut_down()
+            || intake.outage.is_on()
+            || census.pool_size < intake.limits.core
+            || census.pool_size == intake.threads.spawning
+        {
+            return None;
         }
         if intake.needs_new_census(census.pool_size) {
             census = self.census(intake);
         }
         let waiters = intake.line.len();
-        if waiters > 0
-            && (request.route.is_some()
-                || census.room(intake.limits.capacity).total() <= waiters
-                || intake.is_lapped(None))
-        {
-            return Err(job);
-        }
-        self.place(intake, census, job, request)
+        let is_kept = waiters > 0
+            && (census.room(intake.limits.capacity).total() <= waiters || intake.is_lapped(None));
+        (!is_kept).then_some(census)
     }
 
-    /// How many more plain tasks [`admit_quickly`](Self::admit_quickly) would just push, after one.
+    /// How many more plain tasks would be accepted quickly, and all in the same way, after one that was.
     #[inline]
     pub(super) fn places_left(&self, intake: &Intake) -> usize {
         let census = self.last_census(intake);

@@ -109,6 +109,20 @@ impl Pool {
         }
     }
 
+    /// For a sleep that the pool's tasks end before they have run out, so that this thread can add more.
+    /// If they do run out, it is waiting for a CPU, and the workers give way to it and stay awake.
+    pub(crate) fn sleep_as_feeder<T>(&self, sleep: impl FnOnce() -> T) -> T {
+        self.feeders.fetch_add(1, Ordering::Relaxed);
+        let value = sleep();
+        self.feeders.fetch_sub(1, Ordering::Relaxed);
+        value
+    }
+
+    /// Whether a submitter is likely to be on its way back from a sleep.
+    pub(super) fn expects_submitter(&self, intake: &Intake) -> bool {
+        intake.line.has_woken() || self.feeders.load(Ordering::Relaxed) > 0
+    }
+
     pub(super) fn deliver(&self, call: Call) {
         match call {
             // Relaxed: the spinner reads the queue under the lock, whatever it sees here.

@@ -127,6 +127,8 @@ pub(crate) struct Pool {
     /// The source's ready tasks are piling up, so its submitters are to give way to the workers.
     /// Relaxed, and unseen by the models: it is only a hint.
     is_swamped: std::sync::atomic::AtomicBool,
+    /// How many threads are in [`sleep_as_feeder`](Self::sleep_as_feeder). It too is only a hint.
+    feeders: CachePadded<std::sync::atomic::AtomicUsize>,
     /// Read for every task, and written only when a worker comes or goes or the state changes.
     ctl: CachePadded<AtomicCtl>,
     intake: CachePadded<Mutex<Intake>>,
@@ -203,6 +205,7 @@ impl Pool {
         layers: Layers,
     ) -> Arc<Self> {
         process::count_forks();
+        sync::Moment::prepare();
         let intake = Intake {
             credit: 0,
             admitted: 0,
@@ -248,6 +251,7 @@ impl Pool {
             fork: Fork { threads_in, first_limits: limits, substitute },
             start_within: AtomicU64::new(as_nanos(limits.start_within)),
             is_swamped: false.into(),
+            feeders: Default::default(),
             ctl: AtomicCtl::new().into(),
             intake: Mutex::new(intake).into(),
             outlet: outlet::SharedOutlet::new(limits.max).into(),

@@ -10,7 +10,7 @@ use super::streak::Streak;
 use super::{Entry, Intake, Pick, Pool, Run};
 use crate::os::coarse_clock::CoarseInstant;
 use crate::queue::{Chunk, QueueOrder};
-use crate::sync::{self, Arc, AtomicU64, CachePadded, Mutex, MutexGuard, Ordering};
+use crate::sync::{self, Arc, AtomicU64, CachePadded, Moment, Mutex, MutexGuard, Ordering};
 use crate::task::cell::Wakeup;
 use crate::task::current::{self, Started};
 use crate::task::{Ended, Fate, Job};
@@ -233,7 +233,8 @@ fn take_adaptively(intake: &mut Intake, now: &mut Option<Instant>) -> Option<Job
         .and_then(|oldest| oldest.submitted)
         .zip(intake.turns.typical)
         .is_some_and(|(since, typical)| {
-            now.get_or_insert_with(sync::now).saturating_duration_since(since) > typical
+            Duration::from_nanos(Moment::of(*now.get_or_insert_with(sync::now)).since(since))
+                > typical
         });
     if is_behind {
         intake.queue.chunks.pop_last()

@@ -6,8 +6,9 @@
 
 use std::time::Instant;
 
-use super::{Intake, Locked, Place, Pool, Route, SubmitError};
-use crate::sync::{Arc, Ordering};
+use super::{Entry, Intake, Locked, Place, Pool, Route, SubmitError};
+use crate::queue::Ticket;
+use crate::sync::{Arc, Moment, Ordering};
 use crate::task::{current, Job};
 
 #[derive(Clone, Copy)]
@@ -69,36 +70,54 @@ impl Pool {
         if deadline.is_some() && (is_hopeless || !intake.alarms.has_thread()) {
             return Err(job);
         }
-        if intake.credit == 0 || request.route.is_some() {
-            return self.submit_without_credit(intake, job, request);
+        if let Some(route) = request.route {
+            return self.submit_to_source(intake, job, route).map(Place::Source);
+        }
+        if intake.credit == 0 {
+            return self.submit_to_queue(intake, job, request.priority).map(Place::Queue);
         }
         intake.credit -= 1;
         intake.counters.submitted += 1;
-        let place = intake.push(job, request.priority);
-        self.note_place(&mut intake, place, deadline);
+        let place = Place::Queue(intake.push(job, request.priority));
+        self.note_place(&mut intake, place, deadline.and_then(Moment::to_instant));
         Ok(place)
     }
 
     #[inline(never)]
-    fn submit_without_credit(
+    fn submit_to_queue(
         self: &Arc<Self>,
         mut intake: Locked<'_>,
         job: Job,
-        request: Request<'_>,
-    ) -> Result<Place, Job> {
+        priority: i32,
+    ) -> Result<Ticket, Job> {
+        let Some(census) = self.quick_census(&mut intake) else { return Err(job) };
+        let deadline = job.deadline();
+        let ticket = intake.offer(census, job, priority)?;
+        intake.counters.submitted += 1;
+        self.note_place(&mut intake, Place::Queue(ticket), deadline);
+        intake.credit = if intake.slow_wakes.any() { 0 } else { self.places_left(&intake) };
+        self.announce(intake, Place::Queue(ticket));
+        Ok(ticket)
+    }
+
+    #[inline(never)]
+    fn submit_to_source(
+        self: &Arc<Self>,
+        mut intake: Locked<'_>,
+        job: Job,
+        route: &Route,
+    ) -> Result<Entry, Job> {
         intake.credit = 0;
-        if self.ctl().is_shut_down() || intake.outage.is_on() {
+        let census = (intake.line.len() == 0).then(|| self.quick_census(&mut intake)).flatten();
+        if !census.is_some_and(|census| self.fits_in_source(&mut intake, census, route)) {
             return Err(job);
         }
         let deadline = job.deadline();
-        let place = self.admit_quickly(&mut intake, job, request)?;
+        let entry = self.push_to_source(&mut intake, job, route);
         intake.counters.submitted += 1;
-        self.note_place(&mut intake, place, deadline);
-        if request.route.is_none() && !intake.slow_wakes.any() {
-            intake.credit = self.places_left(&intake);
-        }
-        self.announce(intake, place);
-        Ok(place)
+        self.note_place(&mut intake, Place::Source(entry), deadline);
+        self.announce(intake, Place::Source(entry));
+        Ok(entry)
     }
 
     /// What must follow once a task has a place.

@@ -187,7 +187,7 @@ impl<'p> Worker<'p> {
         if self.has_woken_future && self.pool.has_one_cpu {
             return false;
         }
-        let is_expecting = intake.line.has_woken() && self.yielder.expect_task(spins);
+        let is_expecting = self.pool.expects_submitter(intake) && self.yielder.expect_task(spins);
         (is_expecting || !has_waited)
             && match intake.idlers.spinners() {
                 0 => is_expecting || self.yielder.is_due() || self.spinner.is_due(),

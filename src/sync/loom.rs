@@ -91,7 +91,7 @@ fn use_clock() {
 /// Starts an execution, in which every wait spins first or none does. A model calls it first.
 pub fn begin(spins: bool) {
     let clock_uses = Arc::new(AtomicU32::new(0));
-    let (now, timer_threads) = (Instant::now(), usize::MAX);
+    let (now, timer_threads) = (super::moment::epoch(), usize::MAX);
     WORLD.set(Some(World { spins, now, clock_uses, awake: 1, timer_threads, sleepers: vec![] }));
 }
 

@@ -7,6 +7,7 @@ mod linger;
 mod lock;
 #[cfg(eager_pool_loom)]
 pub(crate) mod loom;
+mod moment;
 #[cfg(not(any(eager_pool_loom, eager_pool_shuttle)))]
 mod os;
 mod parker;
@@ -20,6 +21,7 @@ mod yielder;
 
 #[cfg(eager_pool_loom)]
 pub(crate) use self::loom::*;
+pub(crate) use self::moment::Moment;
 #[cfg(not(any(eager_pool_loom, eager_pool_shuttle)))]
 pub(crate) use self::os::*;
 pub(crate) use self::parker::{block_on, block_until, Parker};

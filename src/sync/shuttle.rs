@@ -1,6 +1,5 @@
 //! The primitives that the shuttle tests run on. Time stands still, so no timed wait ever ends.
 
-use std::sync::OnceLock;
 use std::time::Instant;
 
 pub(crate) use shuttle::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -21,8 +20,7 @@ pub(crate) const SPIN_LOOKS: u32 = 2;
 pub(crate) fn pause(_beats: u32) {}
 
 pub(crate) fn now() -> Instant {
-    static NOW: OnceLock<Instant> = OnceLock::new();
-    *NOW.get_or_init(Instant::now)
+    super::moment::epoch()
 }
 
 /// Shuttle also ends a park without cause, as std may.

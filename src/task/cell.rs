@@ -269,7 +269,10 @@ impl<T> Sender<T> {
         task: impl FnOnce() -> T,
         unjoined: impl FnOnce(JoinError),
     ) -> Ended {
-        let outcome = current::with_cell(&self.0, || runner.call(task));
+        // SAFETY: it is a local, which is dropped here.
+        let in_cell = unsafe { current::InCell::enter(&self.0) };
+        let outcome = runner.call(task);
+        drop(in_cell);
         let fate = Fate::of(&outcome);
         let (cell, unwanted) = self.store(outcome.map_err(JoinError::panicked));
         if let Some(panic) = unwanted.and_then(panic_in) {
@@ -292,7 +295,7 @@ impl<T> Sender<T> {
         let cell = self.0;
         // SAFETY: nobody else reaches the outcome until `STORED` is set.
         mem::forget(unsafe { Cell::swap(cell.0, Some(outcome)) });
-        let is_unwanted = cell.state.fetch_or(STORED, AcqRel) & DETACHED != 0;
+        let is_unwanted = cell.state.fetch_add(STORED, AcqRel) & DETACHED != 0;
         // SAFETY: the detach came first, and so left the outcome alone.
         let unwanted = is_unwanted.then(|| unsafe { Cell::swap(cell.0, None) }).flatten();
         (Unpublished(cell), unwanted)

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
+use std::marker::PhantomData;
 use std::ptr::NonNull;
 
 use super::cell::Header;
@@ -58,20 +59,24 @@ pub(crate) fn nest<T>(task: Started, code: impl FnOnce() -> T) -> T {
     value
 }
 
-/// Runs `code` with `header` as that of the running task.
-#[inline]
-pub(super) fn with_cell<T>(header: &Header, code: impl FnOnce() -> T) -> T {
-    struct Restore(Option<NonNull<Header>>);
+/// Makes a header that of the running task, until it is dropped.
+pub(super) struct InCell<'h>(Option<NonNull<Header>>, PhantomData<&'h Header>);
 
-    impl Drop for Restore {
-        #[inline]
-        fn drop(&mut self) {
-            CELL.with(|cell| cell.set(self.0));
-        }
+impl<'h> InCell<'h> {
+    /// # Safety
+    ///
+    /// It must be dropped, and before any that was made earlier on this thread.
+    #[inline(always)]
+    pub(super) unsafe fn enter(header: &'h Header) -> Self {
+        Self(CELL.with(|cell| cell.replace(Some(header.into()))), PhantomData)
     }
+}
 
-    let _restore = Restore(CELL.with(|cell| cell.replace(Some(header.into()))));
-    code()
+impl Drop for InCell<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        CELL.with(|cell| cell.set(self.0));
+    }
 }
 
 /// The [id](Header::id) of the running task's cell, if it has one.
@@ -82,6 +87,6 @@ pub(crate) fn cell_id() -> Option<usize> {
 /// Whether the running task's handle has asked it to stop.
 pub(crate) fn is_asked_to_stop() -> bool {
     let header = CELL.try_with(Cell::get).ok().flatten();
-    // SAFETY: it is set only while `with_cell`, further up this stack, borrows the header.
+    // SAFETY: it is set only while an `InCell`, further up this stack, borrows the header.
     header.is_some_and(|header| unsafe { header.as_ref() }.is_asked_to_stop())
 }

@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 use std::panic::{catch_unwind, AssertUnwindSafe};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Ended, Extras, Fate, JoinError};
-use crate::sync::{self, attempt, contain, Arc, Payload};
+use crate::sync::{attempt, contain, Arc, Moment, Payload};
 
 pub(crate) type Hook = Arc<dyn Fn() + Send + Sync>;
 pub(crate) type HookWith<A> = Arc<dyn Fn(&A) + Send + Sync>;
@@ -18,7 +18,7 @@ pub(crate) trait Context: Send {
 
 /// Times the tasks of a pool.
 pub(crate) trait Stopwatch: Send + Sync {
-    fn time(&self, submitted: Instant, task: &mut dyn FnMut());
+    fn time(&self, submitted: Moment, task: &mut dyn FnMut());
 }
 
 /// Each list is in the order in which it runs.
@@ -45,7 +45,7 @@ impl TaskHooks {
         outermost: Option<Box<dyn Context>>,
     ) -> Option<Extras> {
         let context = if self.captures.is_empty() { outermost } else { self.capture(outermost) };
-        let submitted = (start_within.is_some() || self.stopwatch.is_some()).then(sync::now);
+        let submitted = (start_within.is_some() || self.stopwatch.is_some()).then(Moment::now);
         if name.is_none() && submitted.is_none() && context.is_none() {
             return None;
         }

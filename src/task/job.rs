@@ -12,7 +12,7 @@ use std::time::Instant;
 use super::block::Block;
 use super::cell::{Header, Unpublished};
 use super::{Ended, Extras, Fallback, Fate, JoinError, Kind, Label, Runner, Work};
-use crate::sync::{self, contain, Arc};
+use crate::sync::{contain, Arc, Moment};
 
 /// In a cell, since work that is looked at through `&self` may hold cells of its own.
 type Space = UnsafeCell<[Word; 3]>;
@@ -35,18 +35,30 @@ pub(crate) struct Job {
 // SAFETY: the stored value is `Send`, and the location is a `&'static`.
 unsafe impl Send for Job {}
 
-/// The three forms in which work is kept.
+/// How work is kept. Each has a type of that name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Inline,
+    Timed,
+    Boxed,
+    WithExtras,
+}
+
 trait Stored: Send + Sized {
     type Work: Work;
-    const HAS_EXTRAS: bool = false;
-    const IS_BOXED: bool = true;
+    const FORM: Form;
 
     fn work(&self) -> &Self::Work;
-    fn prefetch(&self);
     fn unpack(self) -> (Self::Work, Option<Extras>);
+
+    fn prefetch(&self) {
+        self.work().prefetch();
+    }
 }
 
 struct Inline<W>(W);
+/// Inline too, with the one extra that every task of a pool may have.
+struct Timed<W>(W, Moment);
 struct Boxed<W>(Block<W>);
 /// One pointer, at whose end the extras come first whatever the work.
 #[repr(transparent)]
@@ -56,11 +68,7 @@ struct ExtrasFirst<W>(Extras, W);
 
 impl<W: Work> Stored for Inline<W> {
     type Work = W;
-    const IS_BOXED: bool = false;
-
-    fn prefetch(&self) {
-        self.0.prefetch();
-    }
+    const FORM: Form = Form::Inline;
 
     fn work(&self) -> &W {
         &self.0
@@ -72,8 +80,23 @@ impl<W: Work> Stored for Inline<W> {
     }
 }
 
+impl<W: Work> Stored for Timed<W> {
+    type Work = W;
+    const FORM: Form = Form::Timed;
+
+    fn work(&self) -> &W {
+        &self.0
+    }
+
+    #[inline]
+    fn unpack(self) -> (W, Option<Extras>) {
+        (self.0, Some(Extras { submitted: Some(self.1), ..Extras::default() }))
+    }
+}
+
 impl<W: Work> Stored for Boxed<W> {
     type Work = W;
+    const FORM: Form = Form::Boxed;
 
     fn prefetch(&self) {
         self.0.prefetch();
@@ -91,7 +114,7 @@ impl<W: Work> Stored for Boxed<W> {
 
 impl<W: Work> Stored for WithExtras<W> {
     type Work = W;
-    const HAS_EXTRAS: bool = true;
+    const FORM: Form = Form::WithExtras;
 
     fn prefetch(&self) {
         self.0.prefetch();
@@ -120,7 +143,7 @@ struct VTable {
     fallback: unsafe fn(&Space) -> Option<Arc<dyn Fallback>>,
     prefetch: Option<unsafe fn(&Space)>,
     kind: Kind,
-    has_extras: bool,
+    form: Form,
     /// That of the work, unless it borrows.
     type_id: Option<fn() -> TypeId>,
 }
@@ -138,12 +161,12 @@ impl<S: Stored> Tables<S> {
         header: |space| unsafe { &*space.cast::<S>() }.work().header().map(|h| h as *const _),
         is_awaited: |space| unsafe { &*space.get().cast::<S>() }.work().is_awaited(),
         fallback: |space| unsafe { &*space.get().cast::<S>() }.work().fallback(),
-        prefetch: match S::IS_BOXED || !matches!(S::Work::KIND, Kind::Execute) {
-            true => Some(|space| unsafe { &*space.get().cast::<S>() }.prefetch()),
-            false => None,
+        prefetch: match (S::FORM, S::Work::KIND) {
+            (Form::Inline | Form::Timed, Kind::Execute) => None,
+            _ => Some(|space| unsafe { &*space.get().cast::<S>() }.prefetch()),
         },
         kind: S::Work::KIND,
-        has_extras: S::HAS_EXTRAS,
+        form: S::FORM,
         type_id: None,
     };
 }
@@ -157,7 +180,7 @@ fn run<S: Stored>(stored: S, runner: Runner<'_>) -> Ended {
     let (work, extras) = stored.unpack();
     let Some(extras) = extras else { return work.run(runner) };
     // The timer thread expires a task promptly, but it is this that keeps a late one from starting.
-    let ended = if extras.deadline.is_some_and(|deadline| sync::now() >= deadline) {
+    let ended = if extras.deadline.is_some_and(|deadline| Moment::now() >= deadline) {
         Ended::unrun(work, Fate::Expired)
     } else {
         work.run(runner.with(&extras))
@@ -183,6 +206,12 @@ macro_rules! pack {
         match $extras {
             None if fits::<W>() => Self::of(Inline($work), &Tables::<Inline<W>>::$table, $location),
             None => Self::of(Boxed(Block::new($work)), &Tables::<Boxed<W>>::$table, $location),
+            #[cfg(feature = "timings")]
+            Some(Extras { submitted: Some(at), name: None, deadline: None, context: None })
+                if fits::<Timed<W>>() =>
+            {
+                Self::of(Timed($work, at), &Tables::<Timed<W>>::$table, $location)
+            }
             Some(extras) => {
                 let stored = WithExtras(Block::new(ExtrasFirst(extras, $work)));
                 Self::of(stored, &Tables::<WithExtras<W>>::$table, $location)
@@ -227,13 +256,14 @@ impl Job {
         assert_eq!(self.vtable.type_id.map(|id| id()), Some(TypeId::of::<W>()));
         let this = ManuallyDrop::new(self);
         let space = this.space.get();
-        // SAFETY: the work is a `W`, as just asserted, in the form that `pack` chose for it.
+        // SAFETY: the work is a `W`, as just asserted, in the form that the table names.
         // `ManuallyDrop` keeps it from a second use.
         let (work, extras) = unsafe {
-            match this.vtable.has_extras {
-                true => space.cast::<WithExtras<W>>().read().unpack(),
-                false if fits::<W>() => space.cast::<Inline<W>>().read().unpack(),
-                false => space.cast::<Boxed<W>>().read().unpack(),
+            match this.vtable.form {
+                Form::Inline => space.cast::<Inline<W>>().read().unpack(),
+                Form::Timed => space.cast::<Timed<W>>().read().unpack(),
+                Form::Boxed => space.cast::<Boxed<W>>().read().unpack(),
+                Form::WithExtras => space.cast::<WithExtras<W>>().read().unpack(),
             }
         };
         contain(|| drop(extras));
@@ -297,13 +327,15 @@ impl Job {
 
     #[inline]
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        self.extras()?.deadline
+        self.extras()?.deadline?.to_instant()
     }
 
+    /// `None` too if the time of its submit is its only one.
     #[inline]
     pub(crate) fn extras(&self) -> Option<&Extras> {
         // SAFETY: the value is then a `WithExtras`, which points to them.
-        self.vtable.has_extras.then(|| unsafe { &*self.space.get().cast::<*const Extras>().read() })
+        let read = || unsafe { &*self.space.get().cast::<*const Extras>().read() };
+        (self.vtable.form == Form::WithExtras).then(read)
     }
 
     pub(crate) fn header(&self) -> Option<&Header> {
@@ -357,9 +389,18 @@ mod tests {
     }
 
     fn is_used_once_in_each_way<P: Copy + Debug + PartialEq + Send + 'static>(cargo: P) {
-        for name in [None, Some("named")] {
+        let now = Some(Moment::now());
+        for (name, submitted) in
+            [(None, None), (Some("named"), None), (None, now), (Some("both"), now)]
+        {
             let runs = Arc::new(AtomicUsize::new(0));
-            let extras = || name.map(|_| Extras { name, ..Extras::default() });
+            let extras = || {
+                (name.is_some() || submitted.is_some()).then(|| Extras {
+                    name,
+                    submitted,
+                    ..Extras::default()
+                })
+            };
             let job = || Job::new(Counted(runs.clone(), cargo), extras(), Location::caller());
             assert_eq!(job().run(&Runner::new(&TaskHooks::default(), false)).fate, Fate::Completed);
             assert_eq!(job().label().name, name);
@@ -381,6 +422,7 @@ mod tests {
         assert!(fits::<Counted<[usize; 2]>>() && !fits::<Counted<[usize; 3]>>());
         assert!(!fits::<Counted<Aligned>>());
         is_used_once_in_each_way(());
+        is_used_once_in_each_way(7usize);
         is_used_once_in_each_way([7usize; 2]);
         is_used_once_in_each_way([7usize; 3]);
         is_used_once_in_each_way([7u8; 300]);

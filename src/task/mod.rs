@@ -23,10 +23,9 @@ pub(crate) use self::job::Job;
 
 use std::fmt;
 use std::panic::Location;
-use std::time::Instant;
 
 use self::cell::{Header, Unpublished};
-use crate::sync::Arc;
+use crate::sync::{Arc, Moment};
 
 /// A task as it was submitted. It ends in one call, to `run` or to `abandon`, and neither unwinds.
 pub(crate) trait Work: Send + Sized {
@@ -131,8 +130,8 @@ impl fmt::Display for Label {
 pub(crate) struct Extras {
     pub(crate) name: Option<&'static str>,
     /// Set if there is a deadline or a stopwatch.
-    pub(crate) submitted: Option<Instant>,
+    pub(crate) submitted: Option<Moment>,
     /// The task must start before this.
-    pub(crate) deadline: Option<Instant>,
+    pub(crate) deadline: Option<Moment>,
     pub(crate) context: Option<Box<dyn Context>>,
 }

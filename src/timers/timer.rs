@@ -150,8 +150,8 @@ impl Timer {
         let mut submission = match stage {
             Stage::Due(location, extras) => {
                 // The wait that timings report begins now.
-                let extras =
-                    extras.map(|e| Extras { submitted: e.submitted.map(|_| sync::now()), ..*e });
+                let extras = extras
+                    .map(|e| Extras { submitted: e.submitted.map(|_| sync::Moment::now()), ..*e });
                 let job = Job::new(Fired(self.clone()), extras, location);
                 match pool.submit_quickly(job, self.request()) {
                     Ok(place) => return Stage::Accepted(place),
