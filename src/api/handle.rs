@@ -22,21 +22,40 @@ use crate::sync::{self, thread, Arc};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
-pub struct Handle {
-    pool: Arc<Pool>,
-    /// Set if its tasks are to wait in the pool's source.
-    pub(crate) route: Option<Route>,
+pub struct Handle(Target);
+
+#[derive(Clone)]
+enum Target {
+    Queue(Arc<Pool>),
+    Source(Route),
 }
 
 impl Handle {
-    pub(crate) fn new(pool: Arc<Pool>, route: Option<Route>) -> Self {
-        Self { pool, route }
+    pub(crate) fn new(pool: Arc<Pool>) -> Self {
+        Self(Target::Queue(pool))
+    }
+
+    #[inline]
+    pub(crate) fn on_route(route: Route) -> Self {
+        Self(Target::Source(route))
     }
 
     /// The pool as this process may use it.
     #[inline]
     pub(crate) fn pool(&self) -> &Arc<Pool> {
-        self.pool.usable()
+        match &self.0 {
+            Target::Queue(pool) => pool.usable(),
+            Target::Source(route) => route.pool.usable(),
+        }
+    }
+
+    /// Set if its tasks are to wait in the pool's source.
+    #[inline]
+    pub(crate) fn route(&self) -> Option<&Route> {
+        match &self.0 {
+            Target::Queue(_) => None,
+            Target::Source(route) => Some(route),
+        }
     }
 }
 
@@ -185,7 +204,7 @@ impl Handle {
 impl Handle {
     /// The pool's [name](crate::Builder::name).
     pub fn name(&self) -> &str {
-        &self.pool.config.name
+        &self.pool().config.name
     }
 
     /// The settings in force, with every default filled in. Giving them to

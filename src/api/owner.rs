@@ -47,7 +47,7 @@ pub struct ThreadPool {
 
 impl ThreadPool {
     pub(crate) fn new(pool: Arc<Pool>) -> Self {
-        Self { handle: Handle::new(pool, None), wait_on_drop: true }
+        Self { handle: Handle::new(pool), wait_on_drop: true }
     }
 
     /// Starts describing a pool.

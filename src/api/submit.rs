@@ -215,7 +215,7 @@ impl<'p> TaskBuilder<'p> {
 
     #[inline]
     pub(crate) fn request(self, when_full: WhenFull) -> Request<'p> {
-        Request { priority: self.priority, when_full, route: self.handle.route.as_ref() }
+        Request { priority: self.priority, when_full, route: self.handle.route() }
     }
 }
 

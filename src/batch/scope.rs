@@ -78,13 +78,13 @@ impl Handle {
         F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
     {
         let (pool, members, thread) = (self.pool(), Arc::new(Members::new()), thread_key());
-        let is_shut_out = pool.check_route(self.route.as_ref()).is_err();
+        let is_shut_out = pool.check_route(self.route()).is_err();
         let scope = Scope {
             handle: self,
             members,
             thread,
             is_shut_out,
-            outlasts_shutdown: self.route.is_some() && !pool.ctl().is_shut_down(),
+            outlasts_shutdown: self.route().is_some() && !pool.ctl().is_shut_down(),
             scope: PhantomData,
             env: PhantomData,
         };

@@ -129,7 +129,7 @@ impl<'a, F, T> Window<'a, F, T> {
     #[inline(never)]
     fn work_out_bounds(&mut self) -> (usize, usize) {
         let pool = self.handle.pool();
-        if let Err(deadlock) = pool.check_route(self.handle.route.as_ref()) {
+        if let Err(deadlock) = pool.check_route(self.handle.route()) {
             deadlock.raise();
         }
         let limits = pool.limits();

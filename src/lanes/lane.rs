@@ -2,15 +2,13 @@
 
 use std::fmt;
 use std::ops::Deref;
-// Used only under the pool's lock, so Relaxed will do and the models needn't see them.
-use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::OnceLock;
 
+use super::record::Record;
 use super::scheduler::Scheduler;
 use super::LaneLimits;
 use crate::api::{ConfigError, Handle, Problem};
 use crate::pool::{Pool, Route};
-use crate::sync::{Arc, Mutex};
+use crate::sync::Arc;
 
 /// A share of a pool, with [limits](LaneLimits) of its own.
 ///
@@ -36,62 +34,6 @@ use crate::sync::{Arc, Mutex};
 #[derive(Clone)]
 pub struct Lane(pub(super) Handle);
 
-/// What a lane's route points to. While the lane has work, the rest of it is in the scheduler.
-pub(super) struct Record {
-    /// Where it is in the scheduler, if it is.
-    pub(super) slot: AtomicUsize,
-    /// The bits of its thread time for its weight, while it isn't.
-    pub(super) used: AtomicU64,
-    /// Set once it has been given limits of its own. Used only under the pool's lock.
-    own_limits: OnceLock<Box<Mutex<LaneLimits>>>,
-    home: Arc<dyn Home>,
-    /// That of its key, if it has one.
-    hash: u64,
-}
-
-/// What a lane came from: a table of keys, or only its limits.
-pub(super) trait Home: Send + Sync {
-    fn limits(&self) -> &LaneLimits;
-    /// `record` has been given limits of its own.
-    fn keep(&self, _hash: u64, _record: &Record) {}
-    /// A record is being dropped.
-    fn forget(&self, _hash: u64) {}
-}
-
-impl Home for LaneLimits {
-    fn limits(&self) -> &Self {
-        self
-    }
-}
-
-impl Drop for Record {
-    fn drop(&mut self) {
-        self.home.forget(self.hash);
-    }
-}
-
-impl Record {
-    #[inline]
-    pub(super) fn new(home: Arc<dyn Home>, hash: u64) -> Arc<Self> {
-        let (slot, used, own_limits) = (usize::MAX.into(), 0.into(), OnceLock::new());
-        Arc::new(Self { slot, used, own_limits, home, hash })
-    }
-
-    #[inline]
-    pub(super) fn limits(&self) -> LaneLimits {
-        self.own_limits.get().map_or_else(|| *self.home.limits(), |own| *own.lock())
-    }
-
-    pub(super) fn set_limits(&self, limits: LaneLimits) {
-        *self.own_limits.get_or_init(Box::default).lock() = limits;
-    }
-
-    #[inline]
-    pub(super) fn of(route: &Route) -> &Self {
-        route.downcast_ref().expect("only lanes make routes")
-    }
-}
-
 /// # Lanes
 impl Handle {
     /// Makes a [`Lane`]: a bulkhead or a rate limit for one downstream, say.
@@ -102,11 +44,11 @@ impl Handle {
     /// or if a rate limit's timer thread can't be started.
     pub fn lane(&self, limits: LaneLimits) -> Result<Lane, ConfigError> {
         let pool = self.prepare_for_lanes(limits)?;
-        Ok(Lane(Self::new(pool, Some(Record::new(Arc::new(limits), 0)))))
+        Ok(Lane(Self::on_route(Record::route(pool, Arc::new(limits), 0))))
     }
 
     pub(super) fn prepare_for_lanes(&self, limits: LaneLimits) -> Result<Arc<Pool>, ConfigError> {
-        if self.route.is_some() {
+        if self.route().is_some() {
             let message = "a lane can't be made within a lane, whose limits it would get around: \
                            make it on the pool";
             return Err(Problem::Other(message.to_owned()).into());
@@ -130,8 +72,7 @@ impl Lane {
     /// As for [`Handle::lane`]. Then nothing changes.
     pub fn set_limits(&self, limits: LaneLimits) -> Result<(), ConfigError> {
         limits.prepare(self.pool())?;
-        let record = Record::of(self.route());
-        record.home.keep(record.hash, record);
+        Record::keep(self.route());
         self.pool().with_source(|lanes: &mut Scheduler, _| lanes.set_limits(self.route(), limits));
         if limits.max_running.is_some() && !self.pool().is_inherited() {
             self.pool().end_deadlocks();
@@ -154,7 +95,7 @@ impl Lane {
     }
 
     fn route(&self) -> &Route {
-        self.0.route.as_ref().expect("a lane's handle has a route")
+        self.0.route().expect("a lane's handle has a route")
     }
 }
 

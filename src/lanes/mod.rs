@@ -9,10 +9,13 @@
 //! The scheduler is the pool's [source](crate::pool::Source). It is attached when the first lane is
 //! made, so a pool without lanes pays nothing for them.
 
+mod active;
+mod express;
 mod keys;
 mod lane;
 mod limits;
 mod rate;
+mod record;
 mod scheduler;
 mod shares;
 #[cfg(test)]

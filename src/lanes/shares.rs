@@ -24,7 +24,7 @@ enum Rank {
 }
 
 /// The bits of a usage, which sort as it does, and a serial that keeps equals in order.
-type Key = (u64, u64);
+pub(super) type Key = (u64, u64);
 
 impl Share {
     pub(super) fn new(weight: u32, used: f64) -> Self {
@@ -59,6 +59,9 @@ pub(super) struct Contenders {
     /// The usage of a lane that had always had its exact share. One that had nothing to do comes back
     /// at no less. It rises while any task runs, so a stream of new lanes can't starve the old.
     fair: f64,
+    /// What that was when it last took in the time of an express task. Lanes that came meanwhile got too
+    /// low a usage.
+    made_up: f64,
     /// The weights of the lanes that have a task, ready or not.
     weights: f64,
     /// The tasks of all lanes, and the time up to which they have been added to `fair`.
@@ -164,10 +167,73 @@ impl Contenders {
             self.rising.push(slot);
             Rank::Rising
         } else {
-            self.serial += 1;
-            let key = (share.used.max(0.0).to_bits(), self.serial);
+            let key = self.next_key(share.used);
             self.still.insert(key, slot);
             Rank::Still(key)
         };
+    }
+
+    #[inline]
+    fn next_key(&mut self, usage: f64) -> Key {
+        (usage.max(0.0).to_bits(), self.next_serial())
+    }
+
+    /// Tasks get theirs here too, so that an express one's can be part of its lane's key.
+    #[inline]
+    pub(super) fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+}
+
+/// # Express tasks
+///
+/// Each that waits weighs 1, as its lane does, which has no share until it is enrolled.
+impl Contenders {
+    /// The usage at which a lane that has had no more would come back.
+    #[inline]
+    pub(super) fn floor(&self) -> f64 {
+        self.fair.max(self.picked)
+    }
+
+    /// As [`arrive`](Self::arrive), for such a lane. Gives its place in the order.
+    #[inline]
+    pub(super) fn arrive_express(&mut self, least: Option<f64>, now: u64) -> Key {
+        self.arrive(&mut Share::new(1, 0.0), least, now);
+        self.next_key(self.floor())
+    }
+
+    /// Counts so many more that wait.
+    pub(super) fn add_express(&mut self, tasks: isize, now: u64) {
+        self.count_to(now);
+        self.weights += tasks as f64;
+    }
+
+    /// The place in the order of the lane that is [next](Self::least), leaving out the express ones.
+    pub(super) fn least_key<'a>(
+        &self,
+        now: u64,
+        share: impl Fn(usize) -> &'a Share,
+    ) -> Option<Key> {
+        let (slot, usage) = self.least(now, &share)?;
+        Some(match share(slot).rank {
+            Rank::Still(key) => key,
+            _ => (usage.to_bits(), u64::MAX),
+        })
+    }
+
+    /// For a lane that has only tasks that wait.
+    pub(super) fn enrol_waiting(&mut self, slot: usize, share: &mut Share, serial: u64) {
+        let key = (share.used.to_bits(), serial);
+        (share.used, share.rank) = (share.used.max(self.made_up), Rank::Still(key));
+        self.still.insert(key, slot);
+    }
+
+    /// For a lane whose task has been running since `started`.
+    pub(super) fn enrol_running(&mut self, share: &mut Share, started: u64, now: u64) {
+        self.running += 1;
+        (share.running, share.starts) = (1, started);
+        self.fair += (now - started) as f64 / self.weights;
+        self.made_up = self.fair;
     }
 }

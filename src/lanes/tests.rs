@@ -1,12 +1,13 @@
 //! Shares of thread time, with the real scheduler and simulated workers on a simulated clock.
 
+use std::collections::HashMap;
 use std::panic::Location;
 use std::time::{Duration, Instant};
 
-use super::lane::Record;
+use super::record::Record;
 use super::scheduler::Scheduler;
 use super::LaneLimits;
-use crate::pool::{Pick, Route, Run, Source};
+use crate::pool::{Pick, Room, Route, Run, Source, Terms};
 use crate::task::cell::Unpublished;
 use crate::task::{Ended, Job, JoinError, Kind, Runner, Work};
 
@@ -39,8 +40,8 @@ struct Simulation {
     now: Instant,
     workers: usize,
     tenants: Vec<Tenant>,
-    /// Each task's tenant, by its serial less 1.
-    owners: Vec<usize>,
+    /// Each task's tenant, by its serial.
+    owners: HashMap<u64, usize>,
     running: Vec<(Instant, Run)>,
 }
 
@@ -60,8 +61,19 @@ impl Simulation {
 
     fn submit(&mut self, tenant: usize) {
         let route = self.tenants[tenant].route.clone().unwrap_or_else(|| weighing(1));
-        self.scheduler.push(&route, Job::new(Token, None, Location::caller()));
-        self.owners.push(tenant);
+        self.push(&route, tenant);
+    }
+
+    fn push(&mut self, route: &Route, tenant: usize) {
+        let (scheduler, job) = (&mut self.scheduler, Job::new(Token, None, Location::caller()));
+        let room = Room { workers: 0, queue: usize::MAX, unpromised: usize::MAX };
+        let entry = if scheduler.fits_as_express(route, Terms { room, must_be_held: false }) {
+            scheduler.push_express(route, job)
+        } else {
+            scheduler.enrol(route);
+            scheduler.push(route, job)
+        };
+        self.owners.insert(entry.serial, tenant);
     }
 
     /// Gives each tenant's percentage of the threads' time.
@@ -87,12 +99,13 @@ impl Simulation {
     }
 
     fn owner(&self, run: Run) -> usize {
-        self.owners[run.entry.serial as usize - 1]
+        self.owners[&run.entry.serial]
     }
 }
 
 fn weighing(weight: u32) -> Route {
-    Record::new(crate::sync::Arc::new(LaneLimits::new().weight(weight)), 0)
+    let pool = crate::ThreadPool::builder().build().unwrap();
+    Record::route(pool.pool().clone(), crate::sync::Arc::new(LaneLimits::new().weight(weight)), 0)
 }
 
 #[track_caller]
@@ -120,8 +133,7 @@ fn thread_time_follows_the_weights_though_costs_differ_a_hundredfold() {
 fn a_very_long_task_counts_while_it_runs_and_not_again_as_it_ends() {
     let mut simulation = Simulation::new(4);
     let mixed = weighing(1);
-    simulation.scheduler.push(&mixed, Job::new(Token, None, Location::caller()));
-    simulation.owners.push(0);
+    simulation.push(&mixed, 0);
     let (_, long) = simulation.scheduler.take(Pick::Any, simulation.now).unwrap();
     simulation.running.push((simulation.now + 3_000 * MS, long));
     simulation.add(Some(mixed), MS);

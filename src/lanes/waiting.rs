@@ -35,7 +35,7 @@ impl Waiting {
         self.slots.capacity() <= 4
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, serial: u64, job: Job) {
         if self.slots.capacity() == 0 {
             // Of many keys, most never have a second task waiting.
@@ -59,10 +59,10 @@ impl Waiting {
 
     /// Moves the first tasks to `out`, for as long as they pass `test`.
     #[inline]
-    pub(super) fn pop_while(&mut self, most: usize, test: fn(&Job) -> bool, out: &mut Jobs) {
+    pub(super) fn pop_while(&mut self, most: usize, test: impl Fn(&Job) -> bool, out: &mut Jobs) {
         let first =
             self.slots.iter().take(most).inspect(|&slot| prefetch::for_read(ahead_of(slot)));
-        let count = first.take_while(|(_, job)| job.as_ref().is_some_and(test)).count();
+        let count = first.take_while(|(_, job)| job.as_ref().is_some_and(&test)).count();
         out.extend(self.slots.drain(..count).filter_map(|(serial, job)| Some((serial, job?))));
         self.len -= count;
         self.close_gaps();

@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use super::census::Census;
-use super::{Entry, Intake, Place, Pool, Request, Route};
+use super::{Entry, Intake, Place, Pool, Request, Route, Terms};
 use crate::queue::{EagerTaskQueue, Load, QueueOrder, TaskQueue, Ticket};
 use crate::sync::Arc;
 use crate::task::Job;
@@ -111,7 +111,7 @@ impl Intake {
     /// In the orders but the first it matters whether a task is promised or queued. Only a new census
     /// can tell, unless so many are in the queue that no worker can be free.
     #[inline]
-    fn needs_new_census(&self, pool_size: usize) -> bool {
+    pub(super) fn needs_new_census(&self, pool_size: usize) -> bool {
         self.queue.order() != QueueOrder::Fifo && self.queue.len() < pool_size
     }
 }
@@ -126,26 +126,24 @@ impl Pool {
     ) -> Result<Place, Job> {
         match request.route {
             None => intake.offer(census, job, request.priority).map(Place::Queue),
-            Some(route) if self.fits_in_source(intake, census, route) => {
-                Ok(Place::Source(self.push_to_source(intake, job, route)))
+            Some(route) => {
+                let terms = self.terms(intake, census);
+                match intake.source().fits(route, terms) {
+                    true => Ok(Place::Source(self.push_to_source(intake, job, route))),
+                    false => Err(job),
+                }
             }
-            Some(_) => Err(job),
         }
     }
 
     /// Steps 2 and 3 for a task that waits in the source. One that the source holds back can use no
     /// worker, so it only needs room.
     #[inline(always)]
-    pub(super) fn fits_in_source(
-        &self,
-        intake: &mut Intake,
-        census: Census,
-        route: &Route,
-    ) -> bool {
-        let room = census.without_growth().room(intake.limits.capacity);
-        let source = intake.source();
-        (!self.grows_first(census) || census.has_free_worker() || source.would_hold(route))
-            && source.room_for(route, room) > 0
+    pub(super) fn terms(&self, intake: &Intake, census: Census) -> Terms {
+        Terms {
+            room: census.without_growth().room(intake.limits.capacity),
+            must_be_held: self.grows_first(census) && !census.has_free_worker(),
+        }
     }
 
     #[inline]
@@ -174,26 +172,29 @@ impl Pool {
         route: &Route,
     ) -> Entry {
         let entry = intake.source().push(route, job);
+        self.count_pushed(intake);
+        entry
+    }
+
+    /// For a task that the source has just taken.
+    #[inline(always)]
+    pub(super) fn count_pushed(self: &Arc<Self>, intake: &mut Intake) {
         self.recount(intake);
         // Time may have made others on its route ready too.
         intake.must_grow = intake.must_grow && intake.workers_wanted(self.last_census(intake)) > 0;
-        entry
     }
 
     /// The last census, unless [`admit`](Self::admit) might do more than steps 2 and 3. A task that
     /// passes those by this census would have passed there, as nearly every task on a busy pool does.
     #[inline(always)]
-    pub(super) fn quick_census(&self, intake: &mut Intake) -> Option<Census> {
-        let mut census = self.last_census(intake);
+    pub(super) fn quick_census(&self, intake: &Intake) -> Option<Census> {
+        let census = self.last_census(intake);
         if self.ctl().is_shut_down()
             || intake.outage.is_on()
             || census.pool_size < intake.limits.core
             || census.pool_size == intake.threads.spawning
         {
             return None;
-        }
-        if intake.needs_new_census(census.pool_size) {
-            census = self.census(intake);
         }
         let waiters = intake.line.len();
         let is_kept = waiters > 0

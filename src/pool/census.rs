@@ -20,6 +20,7 @@ pub(super) struct Census {
     serving: usize,
     /// Tasks that are running, promised or queued, but for those that the source holds back.
     pub(super) unfinished: usize,
+    /// A follower that has been promised a worker may be held too, and then is counted twice.
     held: usize,
 }
 
@@ -27,13 +28,14 @@ impl Census {
     #[inline]
     fn new(intake: &Intake, pool_size: usize, running: usize) -> Self {
         let max = intake.limits.max;
+        let serving = pool_size.min(max).max(running);
         Self {
             pool_size,
             max,
-            serving: pool_size.min(max).max(running),
+            serving,
             unfinished: usize::try_from(intake.admitted - intake.finished_seen)
                 .unwrap_or(usize::MAX),
-            held: intake.backlog.held,
+            held: intake.backlog.held + intake.backlog.followers.min(serving),
         }
     }
 
@@ -104,7 +106,10 @@ impl Pool {
     /// The load now.
     #[inline]
     pub(super) fn census(&self, intake: &mut Intake) -> Census {
-        if self.ctl().workers() > intake.limits.max || !intake.streaks.is_empty() {
+        if self.ctl().workers() > intake.limits.max
+            || !intake.streaks.is_empty()
+            || intake.backlog.followers > 0
+        {
             return self.held_census(intake, &mut self.outlet.lock());
         }
         // Relaxed: nothing else is read on the strength of this count, and a finish that happened
@@ -116,6 +121,7 @@ impl Pool {
     /// The load now, and for as long as the caller holds both locks.
     pub(super) fn held_census(&self, intake: &mut Intake, outlet: &mut Outlet) -> Census {
         intake.count_streaks(outlet, |_| false);
+        intake.enrol_followers(outlet);
         intake.finished_seen = outlet.finished;
         Census::new(intake, self.ctl().workers(), outlet.running)
     }

@@ -49,11 +49,14 @@ impl Pool {
     /// Fails if this thread would wait for ever for any task that it submitted on `route`.
     #[inline]
     pub(crate) fn check_route(self: &Arc<Self>, route: Option<&Route>) -> Result<(), Deadlock> {
-        match route.and_then(|route| Some((route, role::sourced(self)?))) {
-            Some((route, own)) if self.lock().source().is_blocked_by(route, own) => {
-                Err(Deadlock(self.clone(), None))
-            }
-            _ => Ok(()),
+        let Some((route, own)) = route.and_then(|route| Some((route, role::sourced(self)?))) else {
+            return Ok(());
+        };
+        let mut intake = self.lock();
+        self.gather(&mut intake, route);
+        match intake.source().is_blocked_by(route, own) {
+            true => Err(Deadlock(self.clone(), None)),
+            false => Ok(()),
         }
     }
 

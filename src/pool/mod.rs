@@ -15,6 +15,7 @@ mod ctl;
 pub(crate) mod ctl_model;
 mod deadlock;
 mod expiry;
+mod express;
 mod full;
 mod idle;
 mod lifecycle;
@@ -52,8 +53,8 @@ pub use self::rejected::{RejectReason, Rejected, SubmitError};
 pub(crate) use self::request::{Request, Verdict, WhenFull};
 pub use self::role::cancellation_requested;
 pub(crate) use self::seam::{
-    route_id, Backlog, Entry, Event, Jobs, Layer, Layers, Pick, Place, Room, Route, Run, Source,
-    Standing,
+    route_id, Backlog, Batch, Entry, Event, Jobs, Layer, Layers, Path, Pick, Place, Room, Route,
+    Run, Source, Standing, Terms,
 };
 pub(crate) use self::spawn::Factory;
 pub use self::spawn::WorkerThread;
@@ -168,6 +169,8 @@ struct Intake {
     backlog: Backlog,
     source: Option<Box<dyn Source>>,
     streaks: streak::Streaks,
+    /// The source has handed out [`express`] tasks, and has yet to hear what became of them.
+    has_express_out: bool,
     /// Tasks that have ever left other than by freeing a worker.
     withdrawn: u64,
     /// Tasks that are being run or dropped outside a worker's slot. See [`withdraw`].
@@ -221,6 +224,7 @@ impl Pool {
             backlog: Default::default(),
             source: None,
             streaks: Vec::new(),
+            has_express_out: false,
             withdrawn: 0,
             detours: 0,
             kept_open: 0,

@@ -7,7 +7,7 @@ use slab::Slab;
 
 use super::stats::Fates;
 use super::streak::Streak;
-use super::{Entry, Intake, Pick, Pool, Run};
+use super::{Batch, Entry, Intake, Pick, Pool, Run};
 use crate::os::coarse_clock::CoarseInstant;
 use crate::queue::{Chunk, QueueOrder};
 use crate::sync::{self, Arc, AtomicU64, CachePadded, Moment, Mutex, MutexGuard, Ordering};
@@ -25,7 +25,7 @@ pub(super) struct SharedOutlet {
 
 impl SharedOutlet {
     pub(super) fn new(max: usize) -> Self {
-        let (front, other_fates, slots) = Default::default();
+        let (front, other_fates, slots, express) = Default::default();
         let outlet = Outlet {
             finished: 0,
             running: 0,
@@ -35,6 +35,7 @@ impl SharedOutlet {
             watch: u64::MAX,
             max,
             slots,
+            express,
         };
         Self { finished: AtomicU64::new(0), outlet: Mutex::new(outlet) }
     }
@@ -64,6 +65,7 @@ pub(super) struct Outlet {
     pub(super) max: usize,
     /// One for each thread that runs tasks.
     pub(super) slots: Slab<CachePadded<Slot>>,
+    pub(super) express: Batch,
 }
 
 pub(super) struct Slot {
@@ -123,7 +125,7 @@ pub(super) struct Behind {
 /// What decides which task is next, beyond the queue's own order.
 #[derive(Default)]
 pub(super) struct Turns {
-    source_was_last: bool,
+    pub(super) source_was_last: bool,
     /// Tasks that had a worker started for them because their routes were full. If it served another
     /// route, theirs would be past its limit.
     pub(super) owed: Vec<Entry>,
@@ -162,6 +164,11 @@ impl Pool {
         slot: usize,
         now: &mut Option<Instant>,
     ) -> Option<(Taken, Behind)> {
+        if intake.has_express_out || intake.backlog.express > 0 {
+            if let Some(express) = self.take_express(intake, slot, now) {
+                return Some(express);
+            }
+        }
         let shares_turns = intake.backlog.ready > 0;
         let mut taken = None;
         if let Some(entry) = intake.turns.owed.pop() {
@@ -245,5 +252,6 @@ fn take_adaptively(intake: &mut Intake, now: &mut Option<Instant>) -> Option<Job
 
 /// Whether any task that may start has yet to be taken by a worker.
 pub(super) fn has_tasks(intake: &Intake, outlet: &Outlet) -> bool {
-    !(outlet.front.is_empty() && intake.queue.is_empty() && intake.backlog.ready == 0)
+    !(outlet.front.is_empty() && outlet.express.waiting.is_empty() && intake.queue.is_empty())
+        || intake.backlog.ready > 0
 }

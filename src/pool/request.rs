@@ -6,6 +6,7 @@
 
 use std::time::Instant;
 
+use super::streak::is_anonymous;
 use super::{Entry, Intake, Locked, Place, Pool, Route, SubmitError};
 use crate::queue::Ticket;
 use crate::sync::{Arc, Moment, Ordering};
@@ -90,7 +91,10 @@ impl Pool {
         job: Job,
         priority: i32,
     ) -> Result<Ticket, Job> {
-        let Some(census) = self.quick_census(&mut intake) else { return Err(job) };
+        if intake.needs_new_census(self.ctl().workers()) {
+            self.census(&mut intake);
+        }
+        let Some(census) = self.quick_census(&intake) else { return Err(job) };
         let deadline = job.deadline();
         let ticket = intake.offer(census, job, priority)?;
         intake.counters.submitted += 1;
@@ -108,8 +112,38 @@ impl Pool {
         route: &Route,
     ) -> Result<Entry, Job> {
         intake.credit = 0;
-        let census = (intake.line.len() == 0).then(|| self.quick_census(&mut intake)).flatten();
-        if !census.is_some_and(|census| self.fits_in_source(&mut intake, census, route)) {
+        if intake.line.len() > 0 || self.ctl().is_shut_down() || intake.outage.is_on() {
+            return Err(job);
+        }
+        let census = self.last_census(&intake);
+        let queue = census.room(intake.limits.capacity).queue;
+        if !(route.slot().is_some() && intake.source().fits_as_held(route, queue)) {
+            return self.submit_unheld(intake, job, route);
+        }
+        let deadline = job.deadline();
+        let entry = intake.source().push_held(route, job);
+        intake.backlog.held += 1;
+        intake.counters.submitted += 1;
+        if let Some(deadline) = deadline {
+            self.expire_at(&mut intake, Place::Source(entry), deadline);
+        }
+        Ok(entry)
+    }
+
+    #[inline(always)]
+    fn submit_unheld(
+        self: &Arc<Self>,
+        mut intake: Locked<'_>,
+        job: Job,
+        route: &Route,
+    ) -> Result<Entry, Job> {
+        let Some(census) = self.quick_census(&intake) else { return Err(job) };
+        let terms = self.terms(&intake, census);
+        if is_anonymous(&job) && intake.source().fits_as_express(route, terms) {
+            return Ok(self.submit_express(intake, job, route));
+        }
+        if !(intake.source().try_enrol(route) && intake.source().fits(route, terms)) {
+            intake.count_backlog();
             return Err(job);
         }
         let deadline = job.deadline();

@@ -6,6 +6,7 @@
 use std::any::{Any, TypeId};
 use std::collections::VecDeque;
 use std::error::Error;
+use std::sync::atomic::AtomicUsize;
 use std::time::Instant;
 
 use super::full::LONG_QUEUE;
@@ -83,13 +84,30 @@ pub(crate) enum Place {
     Loose(u64),
 }
 
-/// Says where in the source a task is to go. The pool only tells one from another.
-pub(crate) type Route = Arc<dyn Any + Send + Sync>;
+/// Says where in which pool's source a task is to go. The pool only tells one from another.
+pub(crate) type Route = Arc<Path>;
+
+/// It holds its pool, so that a handle which has a route needs no second reference.
+pub(crate) struct Path {
+    pub(crate) pool: Arc<Pool>,
+    /// Its [`Entry::route`], or [`Entry::EXPRESS`] while it has none. Relaxed, and unseen by the models:
+    /// it is used only under the intake lock.
+    pub(crate) slot: AtomicUsize,
+    /// The source's own.
+    pub(crate) record: Box<dyn Any + Send + Sync>,
+}
+
+impl Path {
+    #[inline]
+    pub(crate) fn slot(&self) -> Option<usize> {
+        Some(self.slot.load(Ordering::Relaxed)).filter(|&slot| slot != Entry::EXPRESS)
+    }
+}
 
 /// Tells a route from every other that is alive. It is never 0.
 #[inline]
 pub(crate) fn route_id(route: &Route) -> usize {
-    Arc::as_ptr(route).cast::<()>() as usize
+    Arc::as_ptr(route) as usize
 }
 
 /// Names a task in the source.
@@ -99,6 +117,16 @@ pub(crate) struct Entry {
     pub(crate) route: usize,
     /// Rises with each task.
     pub(crate) serial: u64,
+}
+
+impl Entry {
+    /// The route of every [express](super::express) task. [`Source::route_of`] tells them apart.
+    pub(crate) const EXPRESS: usize = usize::MAX;
+
+    #[inline]
+    pub(crate) fn is_express(self) -> bool {
+        self.route == Self::EXPRESS
+    }
 }
 
 /// Which ready task the source is to start.
@@ -119,8 +147,18 @@ pub(crate) struct Run {
     pub(crate) started: u64,
 }
 
-/// Tasks of one route, oldest first, with their serials.
+/// Tasks, oldest first, with their serials.
 pub(crate) type Jobs = VecDeque<(u64, Job)>;
+
+/// The [express](super::express) tasks that are out and haven't ended.
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub(crate) waiting: Jobs,
+    /// Each by its serial, with its start.
+    pub(crate) running: Vec<(u64, Instant)>,
+    /// The serial of each follower that went out, in order, with that of its leader.
+    pub(crate) followers: Vec<(u64, u64)>,
+}
 
 /// The tasks in the source.
 #[derive(Clone, Copy, Default)]
@@ -129,6 +167,22 @@ pub(crate) struct Backlog {
     pub(crate) ready: usize,
     /// Those that may not. They take up room in the queue, and nothing else.
     pub(crate) held: usize,
+    /// Those of the ready that are express, while it would hand such tasks out.
+    pub(crate) express: usize,
+    /// Express tasks, out or not, that count as ready and may not be.
+    pub(crate) followers: usize,
+    /// Routes that it has yet to let go of, whose express tasks have ended.
+    pub(crate) spent: usize,
+    /// The times that it waits for, of which the first is [due](Source::due).
+    pub(crate) alarms: usize,
+}
+
+/// On what terms the source may take a task.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms {
+    pub(crate) room: Room,
+    /// One that could start is to have a new thread instead.
+    pub(crate) must_be_held: bool,
 }
 
 /// What the pool could take now.
@@ -153,13 +207,25 @@ pub(crate) enum Standing {
 }
 
 /// Tasks that workers take in turn with the queue's. Every call is made under the intake lock, and
-/// so must be quick and run no user code.
+/// so must be quick and run no user code. A route must have been [gathered](Pool::gather) before it is
+/// given to any below `try_enrol`.
 pub(crate) trait Source: Send {
-    fn backlog(&self) -> Backlog;
+    /// It writes in place, since to copy the whole would stall the CPU.
+    fn count(&self, backlog: &mut Backlog);
     /// When it next wants a `refresh`.
     fn due(&self) -> Option<Instant>;
     fn refresh(&mut self, now: Instant);
 
+    /// Whether a new task on `route` would fit, with room for `queue` in the queue, and would change
+    /// nothing but the number that are held back. It may wrongly say no, and so may the next two.
+    fn fits_as_held(&self, route: &Route, queue: usize) -> bool;
+    fn push_held(&mut self, route: &Route, job: Job) -> Entry;
+    fn fits_as_express(&self, route: &Route, terms: Terms) -> bool;
+    fn push_express(&mut self, route: &Route, job: Job) -> Entry;
+    /// Gathers `route`, if that needs no recall.
+    fn try_enrol(&mut self, route: &Route) -> bool;
+
+    fn fits(&self, route: &Route, terms: Terms) -> bool;
     /// Whether a new task on `route` would be held back.
     fn would_hold(&self, route: &Route) -> bool;
     /// Whether no task on `route` can start until `running` has finished.
@@ -177,6 +243,17 @@ pub(crate) trait Source: Send {
     /// `started` more of those have started, and any in `rest` go back.
     fn hand_back(&mut self, route: usize, started: usize, rest: Option<&mut Jobs>);
 
+    /// May move up to `most` express tasks to `out`, if they are next in order. They no longer count.
+    fn hand_out_express(&mut self, most: usize, now: Instant, out: &mut Batch);
+    /// Empties the batch. Those that are running must each be reported finished.
+    fn hand_back_express(&mut self, batch: &mut Batch);
+    /// Makes the express tasks of `route` like any others. None may be out.
+    fn enrol(&mut self, route: &Route);
+    /// The same for every route that has a follower.
+    fn enrol_followers(&mut self);
+    /// What the other tasks on the route of this running one have for [`Entry::route`].
+    fn route_of(&self, running: Entry) -> usize;
+
     fn standing(&self, entry: Entry) -> Standing;
     /// The oldest task on `route` that really waits and may be evicted.
     fn victim(&mut self, route: &Route, room: Room) -> Option<Entry>;
@@ -188,6 +265,10 @@ pub(crate) trait Source: Send {
 
     /// Moves the routes that it has finished with to `out`, to be dropped after the lock.
     fn release_routes(&mut self, out: &mut Vec<Route>);
+    /// The same for the spent routes, all in one.
+    fn take_spent(&mut self) -> Box<dyn Send>;
+    /// The pool has terminated. Every route is to be released, since each holds the pool.
+    fn close(&mut self);
     fn as_any(&mut self) -> &mut dyn Any;
 }
 
@@ -196,6 +277,25 @@ impl Intake {
     #[inline]
     pub(super) fn source(&mut self) -> &mut dyn Source {
         self.source.as_deref_mut().expect("a route comes from the source")
+    }
+
+    /// Brings the counts up to date, and gives how many tasks were ready before. That is all that need
+    /// follow a change which can't make a task ready.
+    #[inline(always)]
+    pub(super) fn count_backlog(&mut self) -> usize {
+        let before = self.backlog.ready;
+        self.source.iter().for_each(|source| source.count(&mut self.backlog));
+        self.admitted = self.admitted + self.backlog.ready as u64 - before as u64;
+        before
+    }
+
+    /// The spent routes, to be dropped after the lock, if there are at least so many.
+    #[inline]
+    pub(super) fn take_spent(&mut self, least: usize) -> Option<Box<dyn Send>> {
+        (self.backlog.spent >= least).then(|| {
+            self.backlog.spent = 0;
+            self.source().take_spent()
+        })
     }
 }
 
@@ -217,25 +317,23 @@ impl Pool {
 
     /// Brings the pool's counts up to date after a change to the source. The caller must not hold
     /// the outlet, and must settle if [`Intake::must_grow`] is then set.
-    #[inline]
+    #[inline(always)]
     pub(super) fn recount(self: &Arc<Self>, intake: &mut Intake) {
-        let (old, new) = (intake.backlog, intake.source().backlog());
-        intake.backlog = new;
-        intake.admitted = intake.admitted + new.ready as u64 - old.ready as u64;
+        let (before, Backlog { ready, alarms, .. }) = (intake.count_backlog(), intake.backlog);
         let was_swamped = self.is_swamped.load(Ordering::Relaxed);
         let most = intake
             .limits
             .capacity
             .map_or(SWAMPED, |length| (length / 2).clamp(LONG_QUEUE, SWAMPED));
-        if was_swamped != (new.ready >= if was_swamped { most / 2 } else { most }) {
+        if was_swamped != (ready >= if was_swamped { most / 2 } else { most }) {
             self.is_swamped.store(!was_swamped, Ordering::Relaxed);
         }
-        if new.ready > old.ready {
+        if ready > before {
             intake.must_grow = true;
             // A worker with tasks in the front wouldn't come to give the source its turn.
             self.recall_front(intake);
         }
-        if let Some(due) = intake.source().due() {
+        if let Some(due) = (alarms > 0).then(|| intake.source().due()).flatten() {
             self.tick_at(intake, due);
         }
     }

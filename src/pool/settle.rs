@@ -82,6 +82,7 @@ impl Pool {
 
     pub(super) fn plan(self: &Arc<Self>, intake: &mut Intake) -> Plan {
         let mut plan = Plan::default();
+        self.recall_express(intake);
         self.plan_workers(intake, &mut plan);
         self.plan_stand_ins(intake, &mut plan);
 
@@ -89,12 +90,12 @@ impl Pool {
         // Under the outlet lock, so that no worker takes a task on the strength of the old max.
         self.ctl.set_over_max(intake.threads.ready > intake.limits.max);
         outlet.max = intake.limits.max;
+        // The test and the watch are one step, so a finish is either seen here or sees the watch.
+        let census = self.held_census(intake, &mut outlet);
         let some_must_retire = self.is_drained(intake) || self.ctl().is_over_max();
         plan.calls.extend(intake.idlers.call_all_if(some_must_retire));
         plan.has_tasks = has_tasks(intake, &outlet);
         plan.worker = if plan.has_tasks { intake.idlers.call_one() } else { None };
-        // The test and the watch are one step, so a finish is either seen here or sees the watch.
-        let census = self.held_census(intake, &mut outlet);
         let finishes = self.release_line(intake, census, &mut plan);
         outlet.watch = finishes.map_or(u64::MAX, |finishes| outlet.finished + finishes);
         drop(outlet);
@@ -112,6 +113,7 @@ impl Pool {
             source.release_routes(&mut plan.routes);
         }
         plan.trash = mem::take(&mut intake.trash);
+        plan.trash.extend(intake.take_spent(1));
         plan
     }
 
@@ -166,6 +168,7 @@ impl Pool {
         self.ctl.advance(RunState::Terminated);
         let alarms = Box::new(intake.alarms.close());
         intake.trash.push(alarms);
+        intake.source.iter_mut().for_each(|source| source.close());
         self.settle(intake);
     }
 }

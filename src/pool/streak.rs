@@ -29,8 +29,10 @@ pub(super) struct Streak {
 /// The slot and the route of each.
 pub(super) type Streaks = Vec<(usize, usize)>;
 
-fn may_be_in_streak(job: &Job) -> bool {
-    job.kind() == Kind::Execute && job.deadline().is_none()
+/// Whether nothing will ask for it by its place.
+#[inline]
+pub(super) fn is_anonymous(job: &Job) -> bool {
+    job.kind() == Kind::Execute && job.extras().map_or(true, |extras| extras.deadline.is_none())
 }
 
 impl Intake {
@@ -47,8 +49,8 @@ impl Intake {
             return 0;
         }
         let jobs = &mut outlet.slots[slot].streak.jobs;
-        if may_be_in_streak(job) {
-            self.source().hand_out(run, STREAK_LEN, may_be_in_streak, jobs);
+        if is_anonymous(job) {
+            self.source().hand_out(run, STREAK_LEN, is_anonymous, jobs);
         }
         self.streaks.extend((!jobs.is_empty()).then_some((slot, run.entry.route)));
         jobs.len()
@@ -74,9 +76,10 @@ impl Intake {
 }
 
 impl Pool {
-    /// Puts every task that waits in a streak back in the source.
+    /// Puts every task that the source has handed out back in it, whether in a streak or express.
     #[inline]
     pub(super) fn recall_streaks(&self, intake: &mut Intake) {
+        self.recall_express(intake);
         if !intake.streaks.is_empty() {
             intake.count_streaks(&mut self.outlet.lock(), |_| true);
         }
@@ -84,8 +87,12 @@ impl Pool {
 
     /// Goes from a task that has ended to the next of the streak, unless that needs the intake.
     #[inline]
-    pub(super) fn go_on_with_streak(&self, slot: usize, ended: &Ended) -> Option<Job> {
-        let now = CoarseInstant::now();
+    pub(super) fn go_on_with_streak(
+        &self,
+        slot: usize,
+        ended: &Ended,
+        now: CoarseInstant,
+    ) -> Option<Job> {
         let mut outlet = self.outlet.lock();
         // The next task's start makes room, which a waiter must hear of.
         if ended.fate != Fate::Completed || outlet.watch != u64::MAX || self.ctl().is_over_max() {

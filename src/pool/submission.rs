@@ -210,6 +210,7 @@ impl Submission {
             intake = pool.lock();
         }
         loop {
+            self.route.iter().for_each(|route| pool.gather(&mut intake, route));
             if !self.is_welcome(pool) {
                 let refusal = intake.closed_by.clone();
                 return self.refuse(pool, intake, job, refusal, None);
@@ -312,6 +313,7 @@ impl Submission {
         }
         let deadline = job.deadline();
         let place = if let Some(route) = &self.route {
+            pool.gather(&mut intake, route);
             let is_full = intake.source().room_for(route, Room::ENDLESS_QUEUE) == 0;
             let entry = pool.push_to_source(&mut intake, job, route);
             intake.turns.owed.extend(is_full.then_some(entry));

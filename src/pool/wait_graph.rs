@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{role, Entry, Intake, Place, Pool, Standing};
+use super::{role, Entry, Intake, Place, Pool, Source, Standing};
 use crate::task::cell::Header;
 use crate::task::current;
 
@@ -73,12 +73,13 @@ impl Graph<'_> {
         while own.map_or(true, |own| stuck.contains(&own)) {
             let mut on_route = BTreeMap::new();
             for (pool, task) in stuck.iter().filter_map(|task| task.entry()) {
-                *on_route.entry((pool, task.route)).or_insert(0) += 1;
+                let route = self.source(pool).map_or(task.route, |source| source.route_of(task));
+                *on_route.entry((pool, route)).or_insert(0) += 1;
             }
             let is_shut_out = |task: Node| {
                 let Some((pool, task)) = task.entry() else { return false };
                 let running = on_route.get(&(pool, task.route)).copied().unwrap_or(0);
-                let standing = self.standing(pool, task);
+                let standing = self.source(pool).map(|source| source.standing(task));
                 matches!(standing, Some(Standing::Held { most_running }) if running >= most_running)
             };
             let endless =
@@ -95,8 +96,7 @@ impl Graph<'_> {
         None
     }
 
-    fn standing(&self, pool: u64, task: Entry) -> Option<Standing> {
-        let (_, intake) = self.0.iter().find(|(id, _)| *id == pool)?;
-        Some(intake.source.as_ref()?.standing(task))
+    fn source(&self, pool: u64) -> Option<&dyn Source> {
+        self.0.iter().find(|(id, _)| *id == pool)?.1.source.as_deref()
     }
 }

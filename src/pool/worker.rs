@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::express::SPENT_FOR_WORKER;
 use super::idle::Seat;
 use super::outlet::{Behind, Taken};
 use super::role::{self, Role};
@@ -10,7 +11,7 @@ use super::{Intake, Locked, Pool, Route, Run, Until};
 use crate::os::coarse_clock::CoarseInstant;
 use crate::queue::QueueOrder;
 use crate::sync::{self, contain, Arc, Linger, Spinner, Yielder};
-use crate::task::{current, Job, Runner};
+use crate::task::{current, Ended, Job, Runner};
 
 /// How long a worker that has outrun its route waits for the next streak to gather.
 const LINGER_BEATS: u32 = 128;
@@ -28,6 +29,7 @@ pub(super) fn run(pool: &Arc<Pool>) {
         now: None,
         behind: Behind::default(),
         routes: Vec::new(),
+        spent: None,
     };
     worker.runner.next_lock = std::ptr::addr_of!(pool.outlet).cast();
     let mut intake = pool.lock();
@@ -59,6 +61,7 @@ struct Worker<'p> {
     behind: Behind,
     /// Those that the source has finished with, to be dropped under no lock.
     routes: Vec<Route>,
+    spent: Option<Box<dyn Send>>,
 }
 
 impl<'p> Worker<'p> {
@@ -73,6 +76,9 @@ impl<'p> Worker<'p> {
         let started = is_timed.then(|| began.unwrap_or_else(sync::now));
         let mut intake = match run {
             None => self.run_front(job)?,
+            Some(run) if run.entry.is_express() => {
+                self.run_express(job, run, began.unwrap_or_else(sync::now))?
+            }
             Some(run) => self.run_sourced(job, run, began)?,
         };
         if let Some(started) = started {
@@ -128,8 +134,40 @@ impl<'p> Worker<'p> {
         })
     }
 
-    /// The source hears of the end in the step that frees the worker. So a task that was waiting
-    /// behind this one finds a free worker, and starts no thread.
+    /// Runs `job`, and then other express tasks for as long as a streak may last.
+    fn run_express(&mut self, mut job: Job, mut run: Run, began: Instant) -> Option<Locked<'p>> {
+        let (pool, mut linger, ends) = (self.pool, Linger::default(), began + STREAK_TIME);
+        let at = CoarseInstant::now();
+        let has_outrun = loop {
+            let ended = role::as_sourced(pool, Some(run.entry), || job.run(&self.runner));
+            if pool.is_inherited() {
+                return None;
+            }
+            let now = sync::now();
+            let mut outlet = linger.lock(&pool.outlet.outlet);
+            if !outlet.end_express(run, |start| now < ends || now < start + STREAK_TIME) {
+                drop(outlet);
+                return Some(self.report_finished(run, ended, now));
+            }
+            let wakeup = pool.finish(&mut outlet, self.slot, ended);
+            if outlet.finished >= outlet.watch {
+                drop(outlet);
+                return Some(pool.settle_while_free(pool.lock(), wakeup));
+            }
+            linger.give_way_if_crowded(&mut outlet);
+            let may_go_on = now < ends && !pool.ctl().is_over_max();
+            match may_go_on.then(|| outlet.start_express(self.slot, now, at)).flatten() {
+                Some(Taken { job: next, run: Some(its_run) }) => (job, run) = (next, its_run),
+                _ => break outlet.express.waiting.is_empty() && outlet.worth_awaiting > 0,
+            }
+        };
+        if has_outrun && !pool.has_one_cpu {
+            linger.linger(usize::MAX, false);
+        }
+        Some(pool.lock())
+    }
+
+    /// Runs `job`, and then its streak.
     fn run_sourced(
         &mut self,
         mut job: Job,
@@ -137,15 +175,16 @@ impl<'p> Worker<'p> {
         began: Option<Instant>,
     ) -> Option<Locked<'p>> {
         let (pool, Behind { has_tasks, streak }) = (self.pool, self.behind);
-        let streak_ends = began.filter(|_| streak > 0).map(|began| began + STREAK_TIME);
+        let streak_ends =
+            began.filter(|_| streak > 0).map(|began| (began + STREAK_TIME, CoarseInstant::now()));
         let (ended, now) = loop {
             let ended = role::as_sourced(pool, Some(run.entry), || job.run(&self.runner));
             if pool.is_inherited() {
                 return None;
             }
             let now = sync::now();
-            let may_go_on = streak_ends.is_some_and(|end| now < end);
-            match may_go_on.then(|| pool.go_on_with_streak(self.slot, &ended)) {
+            let in_time = streak_ends.filter(|&(end, _)| now < end);
+            match in_time.map(|(_, at)| pool.go_on_with_streak(self.slot, &ended, at)) {
                 Some(Some(next)) => job = next,
                 Some(None) if streak < STREAK_LEN && !has_tasks => {
                     sync::pause(LINGER_BEATS);
@@ -154,10 +193,21 @@ impl<'p> Worker<'p> {
                 _ => break (ended, now),
             }
         };
-        self.now = Some(now);
+        Some(self.report_finished(run, ended, now))
+    }
+
+    /// The source hears of the end in the step that frees the worker. So a task that was waiting
+    /// behind this one finds a free worker, and starts no thread.
+    #[inline]
+    fn report_finished(&mut self, run: Run, ended: Ended, now: Instant) -> Locked<'p> {
+        let (pool, had_streak) = (self.pool, self.behind.streak > 0);
+        // The wait for the lock could use up the next streak's time.
+        self.now = (!had_streak && !run.entry.is_express()).then_some(now);
         let mut intake = pool.lock_patiently();
-        if streak > 0 {
+        if had_streak {
             intake.count_streaks(&mut pool.outlet.lock(), |slot| slot == self.slot);
+        } else if run.entry.is_express() {
+            pool.recall_express(&mut intake);
         }
         intake.source().finish(run, now);
         intake.source().release_routes(&mut self.routes);
@@ -165,17 +215,18 @@ impl<'p> Worker<'p> {
         let mut outlet = pool.outlet.lock();
         let wakeup = pool.finish(&mut outlet, self.slot, ended);
         let is_watched = outlet.finished >= outlet.watch;
-        let census = pool.held_census(&mut intake, &mut outlet);
+        intake.finished_seen = outlet.finished;
         drop(outlet);
-        intake.must_grow &= intake.workers_wanted(census) > 0;
+        intake.must_grow &= intake.workers_wanted(pool.last_census(&intake)) > 0;
         if wakeup.is_some() || is_watched || intake.must_grow || intake.stand_ins.any_wanted() {
             self.now = None;
-            return Some(pool.settle_while_free(intake, wakeup));
+            return pool.settle_while_free(intake, wakeup);
         }
-        Some(intake)
+        intake
     }
 
     fn drop_routes(&mut self) {
+        self.spent = None;
         while let Some(route) = self.routes.pop() {
             contain(|| drop(route));
         }
@@ -208,6 +259,8 @@ impl<'p> Worker<'p> {
         while intake.threads.ready <= intake.limits.max {
             if let Some((taken, behind)) = pool.take(&mut intake, self.slot, &mut self.now) {
                 self.behind = behind;
+                let is_express = taken.run.is_some_and(|run| run.entry.is_express());
+                self.spent = intake.take_spent(if is_express { SPENT_FOR_WORKER } else { 1 });
                 // Accepting a task skips `settle`, so the worker that takes it sees to these.
                 pool.note_busy(&mut intake);
                 let frees_route = taken.run.is_some() && intake.line.has_sleepers();
@@ -220,7 +273,7 @@ impl<'p> Worker<'p> {
             }
             current::set(None);
             self.now = None;
-            if !self.routes.is_empty() {
+            if !self.routes.is_empty() || self.spent.is_some() {
                 drop(intake);
                 self.drop_routes();
                 intake = pool.lock();
@@ -237,6 +290,8 @@ impl<'p> Worker<'p> {
             if self.is_spin_due(&intake, has_waited, spins) {
                 spins += 1;
                 intake = pool.spin(intake, &mut self.spinner, &mut self.yielder);
+            } else if intake.backlog.spent > 0 && intake.idlers.spinners() == 0 {
+                self.spent = intake.take_spent(1);
             } else if !has_settled && pool.is_line_due(&mut intake) {
                 has_settled = true;
                 intake = pool.settle_while_free(intake, None);

@@ -47,6 +47,11 @@ impl<K: Ord + Copy, V> Sorted<K, V> {
         self.run.get(ahead)?.1.as_ref()
     }
 
+    pub(crate) fn get(&self, key: K) -> Option<&V> {
+        let index = self.run.binary_search_by_key(&key, |entry| entry.0).ok();
+        index.and_then(|index| self.run[index].1.as_ref()).or_else(|| self.rest.get(&key))
+    }
+
     pub(crate) fn get_mut(&mut self, key: K) -> Option<&mut V> {
         let index = self.run.binary_search_by_key(&key, |entry| entry.0).ok();
         index.and_then(|index| self.run[index].1.as_mut()).or_else(|| self.rest.get_mut(&key))

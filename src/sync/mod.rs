@@ -96,6 +96,9 @@ impl Linger {
     pub(crate) fn linger(self, _room: usize, _has_woken_future: bool) {}
 }
 
+#[cfg(any(eager_pool_loom, eager_pool_shuttle))]
+pub(crate) fn hold_back(_steps: u32) {}
+
 /// A number that no other call gives, and never 0.
 pub(crate) fn unique_id() -> u64 {
     // Only uniqueness matters, so Relaxed will do, and the models needn't see it.

@@ -115,6 +115,17 @@ fn keep_away() {
     LAST_AWAY.with(|last| last.set(Some(now())));
 }
 
+/// For a thread that is getting ahead of others, after every so many `steps`. If those were tiny, it
+/// offers its CPU and lets a moment go by.
+#[cold]
+pub(crate) fn hold_back(steps: u32) {
+    if LAST_AWAY.with(Cell::get).is_some_and(|then| then.elapsed() < TINY * steps) {
+        thread::yield_now();
+        pause(64);
+    }
+    LAST_AWAY.with(|last| last.set(Some(now())));
+}
+
 /// How many times a [`Spinner`](super::Spinner) looks before it gives up.
 pub(crate) const SPIN_LOOKS: u32 = 256;
 

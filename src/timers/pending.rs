@@ -48,7 +48,8 @@ pub(super) fn set<W: Timed>(
     if let Err(error) = schedule.start_thread(pool) {
         return Err((work, Some(error)));
     }
-    let (route, extras) = (handle.route.clone(), pool.config.hooks.task.extras(None, None, None));
+    let (route, extras) =
+        (handle.route().cloned(), pool.config.hooks.task.extras(None, None, None));
     let options = (W::IS_PERIODIC || route.is_some() || extras.is_some())
         .then(|| Box::new(Options { is_periodic: W::IS_PERIODIC, route, extras, want: None }));
     let timer = Pending { job: Job::new(work, None, location), options };
