@@ -14,7 +14,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
-use eager_pool::{global, Admission, Handle, RejectReason, RejectionPolicy, Settings, ThreadPool};
+use eager_pool::{
+    global, Admission, Handle, LaneLimits, RejectReason, RejectionPolicy, Settings, ThreadPool,
+};
 use process::*;
 use support::*;
 
@@ -77,6 +79,33 @@ fn an_inherited_pool_refuses_tasks_names_the_fork_and_waits_for_nothing() {
             gate.open();
             assert_works(&pool);
         }
+    });
+}
+
+#[test]
+fn an_inherited_lane_refuses_tasks_whatever_it_had_at_the_fork() {
+    in_a_new_process(|| {
+        let pool = single(Admission::Eager, 16, RejectionPolicy::Abort);
+        let serial = LaneLimits::new().max_running(1);
+        let lanes = pool.lanes(serial).unwrap();
+        let [used, running, waiting] = [0, 1, 2].map(|key| lanes.lane(key));
+        for _ in 0..3 {
+            used.execute(|| ()).unwrap();
+            at_rest(&pool);
+        }
+        let gate = occupy(&running, 1);
+        waiting.execute(|| ()).unwrap();
+        in_a_fork(|| {
+            for lane in [&used, &running, &waiting, &lanes.lane(3), &pool.lane(serial).unwrap()] {
+                assert_refuses(lane);
+                assert_mentions(lane.map([()], drop).next().unwrap().unwrap_err(), &["fork"]);
+                assert_eq!(lane.scope(|s| s.spawn(|| 7).join().unwrap()), 7);
+                lane.set_limits(serial).unwrap();
+                assert_eq!((lane.running(), lane.queued()), (0, 0));
+            }
+        });
+        gate.open();
+        assert_works(&waiting);
     });
 }
 

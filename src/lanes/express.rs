@@ -131,8 +131,9 @@ impl Express {
         (self.out, self.followers_out) = (out.waiting.len(), out.followers.len());
     }
 
-    /// Takes back those that wait. The others count as ended, so the running must be enrolled.
-    pub(super) fn hand_back(&mut self, Batch { waiting, followers, .. }: &mut Batch) {
+    /// Takes back those that wait. It gives how many had started. Those count as ended, so the
+    /// running must be enrolled.
+    pub(super) fn hand_back(&mut self, Batch { waiting, followers, .. }: &mut Batch) -> usize {
         let started = self.out - waiting.len();
         self.trust = if waiting.is_empty() { self.trust.max(2 * started) } else { started };
         self.spent_to = waiting.front().map_or(self.out_to, |first| first.0 - 1);
@@ -141,6 +142,7 @@ impl Express {
         for (serial, leader) in followers.drain(..).filter(|&(serial, _)| serial > self.spent_to) {
             self.followers.insert(serial, leader);
         }
+        started
     }
 
     pub(super) fn take_spent(&mut self) -> Vec<Route> {

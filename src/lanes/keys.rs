@@ -25,7 +25,7 @@ const SPARES: usize = 1_024;
 /// A [`Lane`] for each key, all with the same limits at first. Clones share them.
 ///
 /// A key costs no memory unless it has a task, a `Lane` that is held, limits of its own or time that
-/// it owes to its rate.
+/// it owes to its rate. It is dropped soon after, by a worker or inside a later `execute` on any lane.
 ///
 /// ```
 /// use std::sync::mpsc;

@@ -7,7 +7,7 @@ use super::record::Record;
 use super::scheduler::Scheduler;
 use super::LaneLimits;
 use crate::api::{ConfigError, Handle, Problem};
-use crate::pool::{Pool, Route};
+use crate::pool::{Pool, Room, Route};
 use crate::sync::Arc;
 
 /// A share of a pool, with [limits](LaneLimits) of its own.
@@ -73,7 +73,7 @@ impl Lane {
     pub fn set_limits(&self, limits: LaneLimits) -> Result<(), ConfigError> {
         limits.prepare(self.pool())?;
         Record::keep(self.route());
-        self.pool().with_source(|lanes: &mut Scheduler, _| lanes.set_limits(self.route(), limits));
+        self.with_scheduler(|lanes, _| lanes.set_limits(self.route(), limits));
         if limits.max_running.is_some() && !self.pool().is_inherited() {
             self.pool().end_deadlocks();
         }
@@ -91,7 +91,13 @@ impl Lane {
     }
 
     fn load(&self) -> (usize, usize) {
-        self.pool().with_source(|lanes: &mut Scheduler, room| lanes.load(self.route(), room))
+        self.with_scheduler(|lanes, room| lanes.load(self.route(), room)).unwrap_or_default()
+    }
+
+    /// `None` after a fork, which leaves the lane's scheduler in another process.
+    fn with_scheduler<T>(&self, change: impl FnOnce(&mut Scheduler, Room) -> T) -> Option<T> {
+        let pool = &self.route().pool;
+        (!pool.is_inherited()).then(|| pool.with_source(change))
     }
 
     fn route(&self) -> &Route {

@@ -59,9 +59,6 @@ pub(super) struct Contenders {
     /// The usage of a lane that had always had its exact share. One that had nothing to do comes back
     /// at no less. It rises while any task runs, so a stream of new lanes can't starve the old.
     fair: f64,
-    /// What that was when it last took in the time of an express task. Lanes that came meanwhile got too
-    /// low a usage.
-    made_up: f64,
     /// The weights of the lanes that have a task, ready or not.
     weights: f64,
     /// The tasks of all lanes, and the time up to which they have been added to `fair`.
@@ -209,6 +206,11 @@ impl Contenders {
         self.weights += tasks as f64;
     }
 
+    /// For so many that were out, and took `time` in all. Or a stream of them would starve the other lanes.
+    pub(super) fn count_ended(&mut self, tasks: usize, time: u64) {
+        self.fair += time as f64 / (self.weights + tasks as f64).max(1.0);
+    }
+
     /// The place in the order of the lane that is [next](Self::least), leaving out the express ones.
     pub(super) fn least_key<'a>(
         &self,
@@ -225,7 +227,7 @@ impl Contenders {
     /// For a lane that has only tasks that wait.
     pub(super) fn enrol_waiting(&mut self, slot: usize, share: &mut Share, serial: u64) {
         let key = (share.used.to_bits(), serial);
-        (share.used, share.rank) = (share.used.max(self.made_up), Rank::Still(key));
+        share.rank = Rank::Still(key);
         self.still.insert(key, slot);
     }
 
@@ -234,6 +236,5 @@ impl Contenders {
         self.running += 1;
         (share.running, share.starts) = (1, started);
         self.fair += (now - started) as f64 / self.weights;
-        self.made_up = self.fair;
     }
 }

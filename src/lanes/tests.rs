@@ -2,16 +2,22 @@
 
 use std::collections::HashMap;
 use std::panic::Location;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::record::Record;
 use super::scheduler::Scheduler;
 use super::LaneLimits;
-use crate::pool::{Pick, Room, Route, Run, Source, Terms};
+use crate::pool::{Batch, Entry, Pick, Room, Route, Run, Source, Terms};
 use crate::task::cell::Unpublished;
 use crate::task::{Ended, Job, JoinError, Kind, Runner, Work};
+use crate::ThreadPool;
 
 const MS: Duration = Duration::from_millis(1);
+const ROOMY: Terms = Terms {
+    room: Room { workers: 0, queue: usize::MAX, unpromised: usize::MAX },
+    must_be_held: false,
+};
 
 /// It is only ever queued and taken.
 struct Token;
@@ -43,6 +49,9 @@ struct Simulation {
     /// Each task's tenant, by its serial.
     owners: HashMap<u64, usize>,
     running: Vec<(Instant, Run)>,
+    may_be_express: bool,
+    /// The tenant of each task that has started.
+    starts: Vec<usize>,
 }
 
 impl Simulation {
@@ -50,8 +59,8 @@ impl Simulation {
         // The scheduler's clock never goes back, so from here on it ignores the real one.
         let (mut scheduler, now) = (Scheduler::default(), Instant::now() + 86_400_000 * MS);
         scheduler.refresh(now);
-        let (tenants, owners, running) = Default::default();
-        Self { scheduler, now, workers, tenants, owners, running }
+        let (tenants, owners, running, starts) = Default::default();
+        Self { scheduler, now, workers, tenants, owners, running, may_be_express: true, starts }
     }
 
     fn add(&mut self, route: Option<Route>, cost: Duration) {
@@ -66,8 +75,7 @@ impl Simulation {
 
     fn push(&mut self, route: &Route, tenant: usize) {
         let (scheduler, job) = (&mut self.scheduler, Job::new(Token, None, Location::caller()));
-        let room = Room { workers: 0, queue: usize::MAX, unpromised: usize::MAX };
-        let entry = if scheduler.fits_as_express(route, Terms { room, must_be_held: false }) {
+        let entry = if self.may_be_express && scheduler.fits_as_express(route, ROOMY) {
             scheduler.push_express(route, job)
         } else {
             scheduler.enrol(route);
@@ -83,6 +91,7 @@ impl Simulation {
             while self.running.len() < self.workers {
                 let Some((_, run)) = self.scheduler.take(Pick::Any, self.now) else { break };
                 self.running.push((self.now + self.tenants[self.owner(run)].cost, run));
+                self.starts.push(self.owner(run));
                 self.submit(self.owner(run));
             }
             let next = self.running.iter().map(|task| task.0).fold(end, Instant::min);
@@ -104,8 +113,9 @@ impl Simulation {
 }
 
 fn weighing(weight: u32) -> Route {
-    let pool = crate::ThreadPool::builder().build().unwrap();
-    Record::route(pool.pool().clone(), crate::sync::Arc::new(LaneLimits::new().weight(weight)), 0)
+    static POOL: OnceLock<ThreadPool> = OnceLock::new();
+    let pool = POOL.get_or_init(|| ThreadPool::builder().build().unwrap()).pool();
+    Record::route(pool.clone(), Arc::new(LaneLimits::new().weight(weight)), 0)
 }
 
 #[track_caller]
@@ -185,4 +195,77 @@ fn a_stream_of_new_keys_does_not_starve_an_old_lane() {
         let (shares, lanes) = (simulation.run(2_000 * MS), 2 * workers + 2);
         assert!(shares[0] > 95.0 / lanes as f64 && shares[1] > 45.0, "{shares:.1?}");
     }
+}
+
+#[test]
+fn being_express_changes_no_tasks_turn() {
+    for workers in [1, 3, 8] {
+        let [express, plain] = [true, false].map(|may_be_express| {
+            let mut simulation = Simulation { may_be_express, ..Simulation::new(workers) };
+            for (weight, cost) in [(Some(1), 7), (None, 1), (Some(3), 2), (None, 5)] {
+                simulation.add(weight.map(weighing), cost * MS);
+            }
+            simulation.run(500 * MS);
+            simulation.starts
+        });
+        assert!(express.len() > 100);
+        assert_eq!(express, plain);
+    }
+}
+
+#[test]
+fn a_long_task_that_went_out_as_express_leaves_no_lane_in_debt_or_in_credit() {
+    let (mut simulation, early, late) = (Simulation::new(4), weighing(1), weighing(1));
+    let (start, mut batch) = (simulation.now, Batch::default());
+    simulation.push(&weighing(1), 0);
+    let (_, tiny) = simulation.scheduler.take(Pick::Any, start).unwrap();
+    simulation.scheduler.finish(tiny, start);
+
+    simulation.push(&early, 0);
+    simulation.scheduler.hand_out_express(1, start, &mut batch);
+    batch.running.push((batch.waiting.pop_front().unwrap().0, start));
+    simulation.now += 5_000 * MS;
+    simulation.scheduler.refresh(simulation.now);
+    assert!(!simulation.scheduler.fits_as_express(&late, ROOMY));
+    assert!(!simulation.scheduler.try_enrol(&late));
+    let entry = Entry { route: Entry::EXPRESS, serial: batch.running[0].0 };
+    simulation.scheduler.hand_back_express(&mut batch);
+    simulation.running.push((simulation.now + MS, Run { entry, started: 0 }));
+
+    simulation.add(Some(early), MS);
+    simulation.add(Some(late), MS);
+    assert_near(&simulation.run(200 * MS), &[50.0, 50.0]);
+}
+
+#[test]
+fn a_stream_of_tiny_express_tasks_does_not_starve_a_lane_that_has_had_more_time() {
+    const KEYS: u32 = 100;
+    let (mut simulation, mut batch) = (Simulation::new(1), Batch::default());
+    simulation.add(Some(weighing(1)), MS);
+    let (_, first) = simulation.scheduler.take(Pick::Any, simulation.now).unwrap();
+    (0..KEYS).for_each(|_| simulation.push(&weighing(1), 1));
+    simulation.now += MS;
+    simulation.scheduler.finish(first, simulation.now);
+
+    let (start, mut batches) = (simulation.now, 0);
+    while simulation.now < start + 3 * KEYS * MS {
+        simulation.scheduler.hand_out_express(4, simulation.now, &mut batch);
+        let tasks = batch.waiting.drain(..).count() as u32;
+        simulation.now += tasks * MS / 500;
+        simulation.scheduler.refresh(simulation.now);
+        if tasks > 0 {
+            simulation.scheduler.hand_back_express(&mut batch);
+            batches += 1;
+        } else {
+            let (_, run) = simulation.scheduler.take(Pick::Any, simulation.now).unwrap();
+            if simulation.owner(run) == 0 {
+                break;
+            }
+            simulation.scheduler.finish(run, simulation.now);
+        }
+        (0..tasks.max(1)).for_each(|_| simulation.push(&weighing(1), 1));
+    }
+    // By then each of the others has had its millisecond too.
+    let waited = (simulation.now - start).as_secs_f64() / (KEYS * MS).as_secs_f64();
+    assert!(batches > 1_000 && (0.9..1.1).contains(&waited), "{waited} after {batches}");
 }

@@ -210,11 +210,11 @@ impl Submission {
             intake = pool.lock();
         }
         loop {
-            self.route.iter().for_each(|route| pool.gather(&mut intake, route));
             if !self.is_welcome(pool) {
                 let refusal = intake.closed_by.clone();
                 return self.refuse(pool, intake, job, refusal, None);
             }
+            self.route.iter().for_each(|route| pool.gather(&mut intake, route));
             if let Some(deadline) = job.deadline() {
                 if let Err(error) = pool.ensure_timer_thread(&mut intake) {
                     return self.refuse(

@@ -2,6 +2,7 @@
 
 mod capacity;
 mod common;
+mod floods;
 mod keys;
 mod limits;
 #[cfg(feature = "serde")]

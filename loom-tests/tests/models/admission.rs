@@ -219,3 +219,22 @@ fn two_workers_that_spin_at_once_both_come_for_tasks() {
         second.open();
     });
 }
+
+#[test]
+fn a_submit_on_credit_is_not_left_by_a_worker_that_parks() {
+    check(Preemptions(4), &[], || {
+        let (pool, ran) = (idle(sized(1, 1, 8), 1), Tally::new());
+        race(|| (0..3).for_each(|_| pool.execute(ran.task()).unwrap()));
+        assert_eq!((ran.get(), at_rest(&pool).completed), (3, 4));
+    });
+}
+
+#[test]
+fn credit_ends_at_the_last_free_worker_of_a_pool_that_can_grow() {
+    check(Preemptions(2), &[], || {
+        let (pool, started, gate) = (idle(sized(0, 3, 8), 2), Tally::new(), Gate::new());
+        race(|| (0..3).for_each(|_| pool.execute(held(&started, &gate)).unwrap()));
+        assert_eq!((started.get(), pool.stats().queued), (3, 0));
+        gate.open();
+    });
+}

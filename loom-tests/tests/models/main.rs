@@ -8,6 +8,7 @@ mod crossing;
 mod ctl;
 mod drain_timers;
 mod expiry;
+mod express;
 mod handles;
 mod lanes;
 mod line;

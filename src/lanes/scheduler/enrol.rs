@@ -22,10 +22,14 @@ impl Scheduler {
                     && may_queue(limits.queue_capacity, tasks, terms.room.queue) > 0
             }
         };
+        // The clock is read ever more seldom as a crowd gathers: at each power of two.
+        let skips_clock =
+            self.express.waiting.len() & self.express.waiting.len().wrapping_sub(1) != 0;
         has_room
             && !terms.must_be_held
             && (limits.weight, limits.per_second) == (1, None)
             && f64::from_bits(record.used.load(Relaxed)) <= self.contenders.floor()
+            && (skips_clock || !self.is_out_of_date())
     }
 
     /// For so many more that wait as express.
@@ -35,11 +39,15 @@ impl Scheduler {
         self.contenders.add_express(tasks, self.now);
     }
 
-    /// Whether a lane can't be given a slot while tasks are out. They may include its own, or have run
-    /// for long enough to change its place.
+    /// Whether tasks are out that may have run for long enough to change a newcomer's place.
+    #[inline]
+    fn is_out_of_date(&self) -> bool {
+        self.express.any_out() && self.clock() - self.out_at >= BRISK
+    }
+
+    /// Whether the lane can't be given a slot until the tasks that are out have come back.
     pub(super) fn needs_recall(&self, record: &Record) -> bool {
-        self.express.any_out()
-            && (self.express.has_out(record) || self.clock() - self.out_at >= BRISK)
+        self.express.has_out(record) || self.is_out_of_date()
     }
 
     /// The place in the order of the next lane that has a slot.
@@ -64,7 +72,6 @@ impl Scheduler {
     }
 
     pub(super) fn enrol_running(&mut self, serial: u64, started: Instant) {
-        self.now = self.clock();
         let (slot, started) = (self.give_slot(serial), self.nanos(started).min(self.now));
         self.contenders.enrol_running(&mut self.lanes[slot].share, started, self.now);
         self.enrolled.insert(serial, Run { entry: Entry { route: slot, serial }, started });

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::{may_queue, room_in_new, Scheduler, BRISK};
 use crate::lanes::record::{Record, Spent};
-use crate::pool::{Backlog, Batch, Entry, Jobs, Pick, Room, Route, Run, Source, Standing, Terms};
+use crate::pool::{
+    Backlog, Batch, Entry, Jobs, Pick, Room, Route, Run, Source, Standing, Terms, STREAK_TIME,
+};
 use crate::task::Job;
 
 impl Source for Scheduler {
@@ -175,7 +177,11 @@ impl Source for Scheduler {
 
     fn hand_back_express(&mut self, batch: &mut Batch) {
         self.count_express(batch.waiting.len() as isize);
-        self.express.hand_back(batch);
+        let ended = self.express.hand_back(batch) - batch.running.len();
+        // No more is known of their time than that it has gone by, and that each was tiny.
+        self.now = self.clock();
+        let time = (self.now - self.out_at).min(ended as u64 * STREAK_TIME.as_nanos() as u64);
+        self.contenders.count_ended(ended, time);
         for (serial, started) in batch.running.drain(..) {
             self.enrol_running(serial, started);
         }
