@@ -23,9 +23,8 @@ pub(super) struct Members {
 }
 
 impl Members {
-    /// For a scope that this thread opens.
-    pub(super) fn new() -> Self {
-        Self { state: Mutex::default(), opener: role::Opener::here() }
+    pub(super) fn new(opener: role::Opener) -> Self {
+        Self { state: Mutex::default(), opener }
     }
 }
 
@@ -46,10 +45,20 @@ struct State {
     panic: Option<JoinError>,
 }
 
-struct Member {
-    watcher: Watcher,
+pub(super) struct Member {
+    pub(super) watcher: Watcher,
     /// `None` if the pool never accepted it.
-    place: Option<Place>,
+    pub(super) place: Option<Place>,
+}
+
+impl Member {
+    /// A worker can't just sleep: there may be no other to run this task.
+    #[inline]
+    pub(super) fn help(&self, pool: &Arc<Pool>) {
+        if let Some(place) = self.place.filter(|_| !self.watcher.header().is_published()) {
+            pool.help(place, false);
+        }
+    }
 }
 
 /// Forgets members that have ended and lost their handles, so that a long scope stays small.
@@ -139,11 +148,19 @@ impl Members {
     }
 
     /// Returns once every task is over and every result is gone, with a panic that nobody took.
+    /// `first` are older than any that were added.
     ///
     /// # Safety
     ///
     /// What the results borrow must be valid until then.
-    pub(super) unsafe fn close(&self, pool: &Arc<Pool>) -> Option<JoinError> {
+    pub(super) unsafe fn close(
+        &self,
+        pool: &Arc<Pool>,
+        first: impl DoubleEndedIterator<Item = Member>,
+    ) -> Option<JoinError> {
+        let mut state = self.state.lock();
+        first.rev().for_each(|member| state.new.members.push_front(member));
+        drop(state);
         let helps = role::holds_worker(pool);
         let lends = role::holds_any_worker();
         let (mut running, mut ended) = (List::default(), List::default());
@@ -165,10 +182,8 @@ impl Members {
 
             let has_new = !new.is_empty();
             for member in new {
-                let is_published = || member.watcher.header().is_published();
-                // A worker can't just sleep: there may be no other to run these tasks.
-                if let Some(place) = member.place.filter(|_| helps && !is_published()) {
-                    pool.help(place, false);
+                if helps {
+                    member.help(pool);
                 }
                 if !member.watcher.is_spent() {
                     running.push(member);

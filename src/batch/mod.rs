@@ -14,6 +14,7 @@ mod item;
 mod lifetimes;
 mod map;
 mod members;
+mod roll;
 mod scope;
 mod slots;
 mod try_map;

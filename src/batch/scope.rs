@@ -5,26 +5,18 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe, Location};
 
-use super::members::Members;
+use super::roll::Roll;
 use super::{Map, TryMapError};
 use crate::api::Handle;
 use crate::os::stack;
 use crate::pool::role::{self, Role};
 use crate::pool::{Help, Place, Pool, Refusal, WhenFull};
-use crate::sync::{abort_on_unwind, contain, local, Arc};
+use crate::sync::{abort_on_unwind, contain, Arc};
 use crate::task::cell::{self, Header, Receiver, Sender, Unpublished};
 use crate::task::{Ended, Fallback, Fate, Job, JoinError, Kind, Runner, Work};
 
 /// The unfinished tasks that a scope may have before the pool's own threads heed the capacity.
 const BACKLOG: usize = 1_024;
-
-/// Differs between any two live threads.
-fn thread_key() -> usize {
-    local! {
-        static KEY: std::cell::Cell<u8> = std::cell::Cell::new(0);
-    }
-    KEY.with(|key| key.as_ptr() as usize)
-}
 
 /// Spawns tasks that may borrow anything that outlives the call to [`Handle::scope`].
 ///
@@ -44,8 +36,7 @@ fn thread_key() -> usize {
 /// ```
 pub struct Scope<'scope, 'env: 'scope> {
     handle: &'scope Handle,
-    members: Arc<Members>,
-    thread: usize,
+    roll: Roll,
     /// The scope's own thread holds the only place on its lane.
     is_shut_out: bool,
     /// It is on a lane, and older than any shutdown. Refused, a task would run outside the lane's limits.
@@ -77,12 +68,11 @@ impl Handle {
     where
         F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
     {
-        let (pool, members, thread) = (self.pool(), Arc::new(Members::new()), thread_key());
+        let pool = self.pool();
         let is_shut_out = pool.check_route(self.route()).is_err();
         let scope = Scope {
             handle: self,
-            members,
-            thread,
+            roll: Roll::new(),
             is_shut_out,
             outlasts_shutdown: self.route().is_some() && !pool.ctl().is_shut_down(),
             scope: PhantomData,
@@ -92,7 +82,7 @@ impl Handle {
         // SAFETY: `body` must work for any `'scope`, so all it has that lives so long is `scope` and
         // what lives for `'env`, and nothing that names `'scope` can get out of it. Both outlast
         // `close`, and this frame can't be left before `close` returns.
-        let unjoined = abort_on_unwind(|| unsafe { scope.members.close(pool) });
+        let unjoined = abort_on_unwind(|| unsafe { scope.roll.close(pool) });
 
         match (result, unjoined) {
             (Ok(value), None) => value,
@@ -127,27 +117,26 @@ impl<'scope> Scope<'scope, '_> {
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
-        let (pool, members) = (self.handle.pool(), &self.members);
+        let (pool, roll) = (self.handle.pool(), &self.roll);
         let request = self.handle.task().request(WhenFull::Wait);
         if let Some(Err(deadlock)) = self.is_shut_out.then(|| pool.check_route(request.route)) {
             deadlock.raise();
         }
         let extras =
-            pool.config.hooks.task.extras(None, None, role::ancestry(Some(pool), members.opener));
+            pool.config.hooks.task.extras(None, None, role::ancestry(Some(pool), roll.opener));
         let (sender, receiver, watcher) = cell::watched_channel(0, true);
         // SAFETY: nothing unwinds before the task is a member, and `close` then waits for it to have
         // run. The scope can't be closed sooner, since the caller is its body or one of its tasks.
-        let job = unsafe {
-            Job::borrowing(Spawned { sender, members, task }, extras, Location::caller())
-        };
+        let job =
+            unsafe { Job::borrowing(Spawned { sender, roll, task }, extras, Location::caller()) };
         let (place, unfinished) = abort_on_unwind(|| {
             let place = pool.submit_as(job, request, self.outlasts_shutdown).ok().flatten();
-            (place, watcher.map_or(0, |watcher| members.add(watcher, place)))
+            (place, watcher.map_or(0, |watcher| roll.add(watcher, place)))
         });
 
         match place {
-            None if thread_key() == self.thread && stack::has_room() => {
-                members.run_if_orphan(pool, receiver.header());
+            None if roll.is_own_thread() && stack::has_room() => {
+                roll.members().run_if_orphan(pool, receiver.header());
             }
             Some(place)
                 if unfinished > BACKLOG
@@ -159,7 +148,7 @@ impl<'scope> Scope<'scope, '_> {
             }
             _ => {}
         }
-        ScopedJoinHandle { receiver: Some(receiver), pool, members, place }
+        ScopedJoinHandle { receiver: Some(receiver), pool, roll, place }
     }
 
     /// As [`Handle::map`], but the closure, the items and the results may borrow.
@@ -185,7 +174,7 @@ impl<'scope> Scope<'scope, '_> {
         T: Send + 'scope,
     {
         // SAFETY: the scope waits for its members, and what lives for `'scope` outlasts that.
-        unsafe { Map::new(self.handle, Some(&self.members), items.into_iter(), f) }
+        unsafe { Map::new(self.handle, Some(self.roll.members()), items.into_iter(), f) }
     }
 
     /// As [`Handle::try_map`], with the borrowing and the rules of [`map`](Self::map).
@@ -209,7 +198,7 @@ impl<'scope> Scope<'scope, '_> {
 
 struct Spawned<'scope, F, T> {
     sender: Sender<T>,
-    members: &'scope Arc<Members>,
+    roll: &'scope Roll,
     task: F,
 }
 
@@ -218,7 +207,7 @@ impl<F: FnOnce() -> T + Send, T: Send> Work for Spawned<'_, F, T> {
 
     #[inline]
     fn run(self, runner: Runner<'_>) -> Ended {
-        self.sender.run(runner, self.task, |panic| self.members.keep_panic(panic))
+        self.sender.run(runner, self.task, |panic| self.roll.members().keep_panic(panic))
     }
 
     fn abandon(self, why: JoinError) -> Option<Unpublished> {
@@ -235,7 +224,7 @@ impl<F: FnOnce() -> T + Send, T: Send> Work for Spawned<'_, F, T> {
     }
 
     fn fallback(&self) -> Option<Arc<dyn Fallback>> {
-        Some(self.members.clone())
+        Some(self.roll.members().clone())
     }
 }
 
@@ -262,7 +251,7 @@ pub struct ScopedJoinHandle<'scope, T> {
     /// `None` once it is joined.
     receiver: Option<Receiver<T>>,
     pool: &'scope Arc<Pool>,
-    members: &'scope Members,
+    roll: &'scope Roll,
     place: Option<Place>,
 }
 
@@ -281,7 +270,7 @@ impl<T> ScopedJoinHandle<'_, T> {
         if !is_over {
             let sleep = self.pool.sleep_for_part(self.place, header);
             let _sleep = sleep.unwrap_or_else(|deadlock| deadlock.raise());
-            self.members.join(self.pool, header, |waker| receiver.poll(waker, false));
+            self.roll.members().join(self.pool, header, |waker| receiver.poll(waker, false));
         }
         self.receiver.take().and_then(Receiver::take).unwrap_or_else(|| {
             match self.pool.is_inherited() {
@@ -304,7 +293,7 @@ impl<T> Drop for ScopedJoinHandle<'_, T> {
         // A panic here goes where it would if the task had ended later and dropped the value.
         if let Some(panic) = self.receiver.take().and_then(Receiver::take).and_then(cell::panic_in)
         {
-            self.members.keep_panic(panic);
+            self.roll.members().keep_panic(panic);
         }
     }
 }

@@ -106,7 +106,8 @@ impl Outlet {
     }
 }
 
-/// A job that is about to run.
+/// A job that is about to run. The order is kept, for the same reason as a job's.
+#[repr(C)]
 pub(super) struct Taken {
     pub(super) job: Job,
     /// Set if it came from the source.

@@ -192,13 +192,13 @@ struct Ancestry {
 /// For a task that this thread submits to `pool`, or with `None` hands to a plain thread.
 #[inline(always)]
 pub(crate) fn ancestry(pool: Option<&Pool>, opener: Opener) -> Option<Box<dyn Context>> {
-    (has_any() || opener.0.is_some()).then(|| find_ancestry(pool, opener))?
+    let has_other =
+        has_any() && with_roles(|roles| roles.iter().any(|held| holds_up_other(held, pool)));
+    (has_other || opener.0.is_some()).then(|| find_ancestry(pool, opener))
 }
 
-fn find_ancestry(pool: Option<&Pool>, opener: Opener) -> Option<Box<dyn Context>> {
-    let has_pools = with_roles(|roles| roles.iter().any(|held| holds_up_other(held, pool)));
-    (has_pools || opener.0.is_some())
-        .then(|| Box::new(Ancestry { pools: other_pools_held_up(pool), opener }) as _)
+fn find_ancestry(pool: Option<&Pool>, opener: Opener) -> Box<dyn Context> {
+    Box::new(Ancestry { pools: other_pools_held_up(pool), opener })
 }
 
 impl Context for Ancestry {

@@ -228,16 +228,16 @@ impl Pool {
         Help::Lent
     }
 
+    #[inline(always)]
     fn run_if_next(self: &Arc<Self>, place: Place, leave_promised: bool) -> Option<Help> {
         let mut intake = self.lock_patiently();
         if let Place::Source(entry) = place {
             (intake.source().standing(entry) == Standing::Ready { is_next: true }).then_some(())?;
         }
-        let is_left = leave_promised && self.prospect(&mut intake, place) != Prospect::Stranded;
-        let Some(taken) = (!is_left).then(|| self.claim(&mut intake, place, false)).flatten()
-        else {
+        if leave_promised && self.prospect(&mut intake, place) != Prospect::Stranded {
             return Some(Help::Left);
-        };
+        }
+        let Some(taken) = self.claim(&mut intake, place, false) else { return Some(Help::Left) };
         // The task that this thread is running can't end before the one that it runs inside it.
         let _wait = self.wait_inside(&mut intake, place, &taken.job);
         self.run_to_the_end(intake, taken, None);
@@ -304,6 +304,7 @@ impl Pool {
     }
 
     /// Takes out the task in `place` to be run here or, unless it `overtakes`, the next on its route.
+    #[inline(always)]
     fn claim(
         self: &Arc<Self>,
         intake: &mut Intake,

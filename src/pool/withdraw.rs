@@ -125,6 +125,7 @@ impl Pool {
     /// caller must then settle, and deliver the wake-up.
     ///
     /// A task that `is_nested` in one of the pool's own is no detour, and isn't reported apart.
+    #[inline(always)]
     pub(super) fn run_here<'p>(
         self: &'p Arc<Self>,
         mut intake: Locked<'p>,
@@ -160,6 +161,7 @@ impl Pool {
     }
 
     /// [`run_here`](Self::run_here), and all that must follow it. A `role` lasts as long as the task.
+    #[inline(always)]
     pub(super) fn run_to_the_end(
         self: &Arc<Self>,
         intake: Locked<'_>,

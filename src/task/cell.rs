@@ -386,7 +386,13 @@ impl<T> Receiver<T> {
                     cell.wakers.lock().as_deref_mut().and_then(|wakers| wakers.slots[0].take());
                 contain(|| drop(waker));
             }
-            if !cell.detach() {
+            // The sender has a reference until it has stored, so one step can let go of the cell too.
+            let leave =
+                |state| (state & (STORED | DETACHED) == 0).then(|| state + DETACHED - REFERENCE);
+            if cell.state.fetch_update(AcqRel, Acquire, leave).is_ok() {
+                mem::forget(cell);
+                return None;
+            } else if !cell.detach() {
                 return None;
             }
         }
@@ -409,6 +415,7 @@ impl Watcher {
     }
 
     /// Whether the task is over and its outcome is gone.
+    #[inline]
     pub(crate) fn is_spent(&self) -> bool {
         self.0.has(PUBLISHED | DETACHED)
     }

@@ -197,6 +197,20 @@ fn a_worker_that_waits_for_its_scope_hears_of_a_later_task() {
 }
 
 #[test]
+fn a_worker_that_has_run_its_scopes_first_task_waits_for_one_that_another_spawned() {
+    check(Preemptions(3), &[], || {
+        race_on_a_worker(&parked(2, 4), |pool| {
+            let data = Borrowed::default();
+            pool.scope(|s| {
+                s.spawn(|| drop(s.spawn(|| data.write())));
+                s.spawn(|| ());
+            });
+            assert_eq!(data.writes(), 1);
+        });
+    });
+}
+
+#[test]
 fn a_worker_that_helps_and_a_free_worker_run_a_task_once() {
     check(Preemptions(3), &["helped", "waited"], || {
         race_on_a_worker(&parked(2, 1), |pool| {
