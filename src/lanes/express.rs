@@ -124,7 +124,7 @@ impl Express {
             let first = self.waiting.iter_from(0).take(most);
             most = first.take_while(|&(serial, _)| self.key(serial) < other).count();
         }
-        self.waiting.pop_while(most, |_| true, &mut out.waiting);
+        self.waiting.hand_out(most, &mut out.waiting);
         self.out_to = out.waiting.back().map_or(self.spent_to, |last| last.0);
         out.followers
             .extend(std::iter::from_fn(|| self.followers.pop_if(|serial| serial <= self.out_to)));
@@ -138,7 +138,7 @@ impl Express {
         self.trust = if waiting.is_empty() { self.trust.max(2 * started) } else { started };
         self.spent_to = waiting.front().map_or(self.out_to, |first| first.0 - 1);
         (self.out, self.followers_out, self.out_to) = (0, 0, self.spent_to);
-        waiting.drain(..).rev().for_each(|(serial, job)| self.waiting.put_back(serial, job));
+        self.waiting.hand_back(waiting);
         for (serial, leader) in followers.drain(..).filter(|&(serial, _)| serial > self.spent_to) {
             self.followers.insert(serial, leader);
         }

@@ -223,7 +223,7 @@ fn a_long_task_that_went_out_as_express_leaves_no_lane_in_debt_or_in_credit() {
 
     simulation.push(&early, 0);
     simulation.scheduler.hand_out_express(1, start, &mut batch);
-    batch.running.push((batch.waiting.pop_front().unwrap().0, start));
+    batch.running.push((batch.waiting.pop().unwrap().0, start));
     simulation.now += 5_000 * MS;
     simulation.scheduler.refresh(simulation.now);
     assert!(!simulation.scheduler.fits_as_express(&late, ROOMY));
@@ -250,7 +250,7 @@ fn a_stream_of_tiny_express_tasks_does_not_starve_a_lane_that_has_had_more_time(
     let (start, mut batches) = (simulation.now, 0);
     while simulation.now < start + 3 * KEYS * MS {
         simulation.scheduler.hand_out_express(4, simulation.now, &mut batch);
-        let tasks = batch.waiting.drain(..).count() as u32;
+        let tasks = batch.waiting.0.drain(..).count() as u32;
         simulation.now += tasks * MS / 500;
         simulation.scheduler.refresh(simulation.now);
         if tasks > 0 {

@@ -20,6 +20,8 @@ pub(super) struct Waiting {
     /// With their serials, which rise. The first is no gap.
     slots: VecDeque<(u64, Option<Job>)>,
     len: usize,
+    /// The serial of the last task that wasn't anonymous.
+    last_named: u64,
     /// No task before this serial may be evicted, so none is passed over twice.
     evictable_from: u64,
 }
@@ -41,6 +43,9 @@ impl Waiting {
             // Of many keys, most never have a second task waiting.
             self.slots.reserve_exact(1);
         }
+        if !job.is_anonymous() {
+            self.last_named = serial;
+        }
         self.slots.push_back((serial, Some(job)));
         if self.slots.capacity() > 2 * AHEAD {
             // A worker read it last.
@@ -57,14 +62,20 @@ impl Waiting {
         Some((serial, job?))
     }
 
-    /// Moves the first tasks to `out`, for as long as they pass `test`.
+    /// Moves the first tasks to `out`, which is empty, for as long as they are anonymous.
     #[inline]
-    pub(super) fn pop_while(&mut self, most: usize, test: impl Fn(&Job) -> bool, out: &mut Jobs) {
-        let first =
-            self.slots.iter().take(most).inspect(|&slot| prefetch::for_read(ahead_of(slot)));
-        let count = first.take_while(|(_, job)| job.as_ref().is_some_and(&test)).count();
-        out.extend(self.slots.drain(..count).filter_map(|(serial, job)| Some((serial, job?))));
-        self.len -= count;
+    pub(super) fn hand_out(&mut self, most: usize, Jobs(out): &mut Jobs) {
+        let is_all = self.len <= most && self.len == self.slots.len();
+        if is_all && self.slots.front().is_some_and(|first| first.0 > self.last_named) {
+            std::mem::swap(&mut self.slots, out);
+        } else {
+            let first =
+                self.slots.iter().take(most).inspect(|&slot| prefetch::for_read(ahead_of(slot)));
+            let count =
+                first.take_while(|(_, job)| job.as_ref().is_some_and(Job::is_anonymous)).count();
+            out.extend(self.slots.drain(..count));
+        }
+        self.len -= out.len();
         self.close_gaps();
     }
 
@@ -73,10 +84,10 @@ impl Waiting {
         self.slots.front().into_iter().for_each(|first| prefetch::all_for_write(first));
     }
 
-    /// Undoes a pop.
-    pub(super) fn put_back(&mut self, serial: u64, job: Job) {
-        self.slots.push_front((serial, Some(job)));
-        self.len += 1;
+    /// Takes back what is left of those.
+    pub(super) fn hand_back(&mut self, Jobs(rest): &mut Jobs) {
+        self.len += rest.len();
+        rest.drain(..).rev().for_each(|slot| self.slots.push_front(slot));
     }
 
     #[inline]

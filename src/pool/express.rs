@@ -62,7 +62,7 @@ impl Outlet {
         now: Instant,
         at: CoarseInstant,
     ) -> Option<Taken> {
-        let (serial, job) = self.express.has_next().then(|| self.express.waiting.pop_front())??;
+        let (serial, job) = self.express.has_next().then(|| self.express.waiting.pop())??;
         self.express.running.push((serial, now));
         self.start(slot, &job, at);
         Some(Taken {

@@ -98,6 +98,9 @@ impl Pool {
     /// Unlocks, having made sure that a worker will come for the tasks in the queue.
     #[inline(always)]
     pub(super) fn call_worker(self: &Arc<Self>, mut intake: Locked<'_>) {
+        if intake.has_untimed_streak {
+            intake.end_untimed_streaks(&mut self.outlet.lock());
+        }
         let call = intake.idlers.call_one();
         if call.is_none() && intake.slow_wakes.any() {
             // The worker that the task was promised may be held up.

@@ -169,6 +169,7 @@ struct Intake {
     backlog: Backlog,
     source: Option<Box<dyn Source>>,
     streaks: streak::Streaks,
+    has_untimed_streak: bool,
     /// The source has handed out [`express`] tasks, and has yet to hear what became of them.
     has_express_out: bool,
     /// Tasks that have ever left other than by freeing a worker.
@@ -224,6 +225,7 @@ impl Pool {
             backlog: Default::default(),
             source: None,
             streaks: Vec::new(),
+            has_untimed_streak: false,
             has_express_out: false,
             withdrawn: 0,
             detours: 0,

@@ -208,7 +208,9 @@ impl Pool {
         })?;
         outlet.start(slot, &taken.job, CoarseInstant::now());
         let streak = taken.run.map(|run| intake.begin_streak(&mut outlet, slot, (&taken.job, run)));
-        Some((taken, Behind { has_tasks: has_tasks(intake, &outlet), streak: streak.unwrap_or(0) }))
+        let behind = Behind { has_tasks: has_tasks(intake, &outlet), streak: streak.unwrap_or(0) };
+        intake.has_untimed_streak |= behind.streak > 0 && !behind.has_tasks;
+        Some((taken, behind))
     }
 
     /// The task stays counted in `admitted`.

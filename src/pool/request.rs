@@ -6,7 +6,6 @@
 
 use std::time::Instant;
 
-use super::streak::is_anonymous;
 use super::{Entry, Intake, Locked, Place, Pool, Route, SubmitError};
 use crate::queue::Ticket;
 use crate::sync::{Arc, Moment, Ordering};
@@ -139,7 +138,7 @@ impl Pool {
     ) -> Result<Entry, Job> {
         let Some(census) = self.quick_census(&intake) else { return Err(job) };
         let terms = self.terms(&intake, census);
-        if is_anonymous(&job) && intake.source().fits_as_express(route, terms) {
+        if job.is_anonymous() && intake.source().fits_as_express(route, terms) {
             return Ok(self.submit_express(intake, job, route));
         }
         if !(intake.source().try_enrol(route) && intake.source().fits(route, terms)) {

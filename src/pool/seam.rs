@@ -6,11 +6,13 @@
 use std::any::{Any, TypeId};
 use std::collections::VecDeque;
 use std::error::Error;
+use std::ops::Deref;
 use std::sync::atomic::AtomicUsize;
 use std::time::Instant;
 
 use super::full::LONG_QUEUE;
 use super::{Intake, Pool, Stats, SubmitError};
+use crate::os::prefetch;
 use crate::queue::Ticket;
 use crate::sync::{contain, Arc, Ordering};
 use crate::task::{Fate, Job};
@@ -147,8 +149,29 @@ pub(crate) struct Run {
     pub(crate) started: u64,
 }
 
-/// Tasks, oldest first, with their serials.
-pub(crate) type Jobs = VecDeque<(u64, Job)>;
+/// Tasks, oldest first, with their serials. It has no gaps, but the form in which a source may have
+/// some, so that the two can trade storage.
+#[derive(Default)]
+pub(crate) struct Jobs(pub(crate) VecDeque<(u64, Option<Job>)>);
+
+impl Jobs {
+    #[inline]
+    pub(crate) fn pop(&mut self) -> Option<(u64, Job)> {
+        // The submitter wrote them last.
+        prefetch::for_read((self.0.front()? as *const (u64, Option<Job>)).wrapping_add(16));
+        let (serial, job) = self.0.pop_front()?;
+        Some((serial, job?))
+    }
+}
+
+impl Deref for Jobs {
+    type Target = VecDeque<(u64, Option<Job>)>;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
 
 /// The [express](super::express) tasks that are out and haven't ended.
 #[derive(Default)]
@@ -237,9 +260,9 @@ pub(crate) trait Source: Send {
     fn take(&mut self, pick: Pick, now: Instant) -> Option<(Job, Run)>;
     fn finish(&mut self, run: Run, now: Instant);
 
-    /// May move to `out`, with their serials, up to `most` tasks that pass `test` and must follow `run`
+    /// May move to `out`, with their serials, up to `most` anonymous tasks that must follow `run`
     /// one by one. They still count as waiting, and `run` lasts until the last that starts has ended.
-    fn hand_out(&mut self, run: Run, most: usize, test: fn(&Job) -> bool, out: &mut Jobs);
+    fn hand_out(&mut self, run: Run, most: usize, out: &mut Jobs);
     /// `started` more of those have started, and any in `rest` go back.
     fn hand_back(&mut self, route: usize, started: usize, rest: Option<&mut Jobs>);
 

@@ -95,6 +95,9 @@ impl Pool {
         let some_must_retire = self.is_drained(intake) || self.ctl().is_over_max();
         plan.calls.extend(intake.idlers.call_all_if(some_must_retire));
         plan.has_tasks = has_tasks(intake, &outlet);
+        if plan.has_tasks && intake.has_untimed_streak {
+            intake.end_untimed_streaks(&mut outlet);
+        }
         plan.worker = if plan.has_tasks { intake.idlers.call_one() } else { None };
         let finishes = self.release_line(intake, census, &mut plan);
         outlet.watch = finishes.map_or(u64::MAX, |finishes| outlet.finished + finishes);

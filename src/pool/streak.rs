@@ -11,11 +11,12 @@ use std::time::Duration;
 use super::outlet::Outlet;
 use super::{Intake, Jobs, Pool, Run};
 use crate::os::coarse_clock::CoarseInstant;
-use crate::task::{Ended, Fate, Job, Kind};
+use crate::task::{Ended, Fate, Job};
 
 /// No task of a streak starts later than this after the first, so other routes wait no longer for it.
+/// One that begins while nothing else waits is *untimed*, and ends as soon as something does.
 pub(crate) const STREAK_TIME: Duration = Duration::from_micros(10);
-pub(super) const STREAK_LEN: usize = 128;
+pub(super) const STREAK_LEN: usize = 256;
 /// The most at once, since a census looks at each.
 const MOST: usize = 8;
 
@@ -28,12 +29,6 @@ pub(super) struct Streak {
 
 /// The slot and the route of each.
 pub(super) type Streaks = Vec<(usize, usize)>;
-
-/// Whether nothing will ask for it by its place.
-#[inline]
-pub(super) fn is_anonymous(job: &Job) -> bool {
-    job.kind() == Kind::Execute && job.extras().map_or(true, |extras| extras.deadline.is_none())
-}
 
 impl Intake {
     /// For the worker in `slot`, which has just taken `job`. Gives how many tasks are to follow it.
@@ -49,11 +44,18 @@ impl Intake {
             return 0;
         }
         let jobs = &mut outlet.slots[slot].streak.jobs;
-        if is_anonymous(job) {
-            self.source().hand_out(run, STREAK_LEN, is_anonymous, jobs);
+        if job.is_anonymous() {
+            self.source().hand_out(run, STREAK_LEN, jobs);
         }
         self.streaks.extend((!jobs.is_empty()).then_some((slot, run.entry.route)));
         jobs.len()
+    }
+
+    /// For a step that leaves a task waiting for a worker.
+    #[cold]
+    pub(super) fn end_untimed_streaks(&mut self, outlet: &mut Outlet) {
+        self.has_untimed_streak = false;
+        self.count_streaks(outlet, |_| true);
     }
 
     /// Counts what the streaks have got through, and takes back the rest of those that `ends` picks
@@ -87,19 +89,15 @@ impl Pool {
 
     /// Goes from a task that has ended to the next of the streak, unless that needs the intake.
     #[inline]
-    pub(super) fn go_on_with_streak(
-        &self,
-        slot: usize,
-        ended: &Ended,
-        now: CoarseInstant,
-    ) -> Option<Job> {
+    pub(super) fn go_on_with_streak(&self, slot: usize, ended: &Ended) -> Option<Job> {
+        let now = CoarseInstant::now();
         let mut outlet = self.outlet.lock();
         // The next task's start makes room, which a waiter must hear of.
         if ended.fate != Fate::Completed || outlet.watch != u64::MAX || self.ctl().is_over_max() {
             return None;
         }
         let streak = &mut outlet.slots[slot].streak;
-        let (_, job) = streak.jobs.pop_front()?;
+        let (_, job) = streak.jobs.pop()?;
         streak.started += 1;
         outlet.running -= 1;
         outlet.start(slot, &job, now);

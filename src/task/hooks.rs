@@ -89,9 +89,14 @@ fn run_once_in(context: &dyn Context, task: &mut dyn FnMut()) {
 
 #[inline]
 pub(crate) fn fire(hooks: &[Hook]) {
-    for hook in hooks {
-        contain(&**hook);
+    if !hooks.is_empty() {
+        fire_each(hooks);
     }
+}
+
+#[inline(never)]
+fn fire_each(hooks: &[Hook]) {
+    hooks.iter().for_each(|hook| contain(&**hook));
 }
 
 /// How one task is to be run.

@@ -316,6 +316,13 @@ impl Job {
         self.vtable.kind
     }
 
+    /// Whether nothing will ask for it by its place.
+    #[inline]
+    pub(crate) fn is_anonymous(&self) -> bool {
+        self.kind() == Kind::Execute
+            && self.extras().map_or(true, |extras| extras.deadline.is_none())
+    }
+
     #[inline]
     pub(crate) fn label(&self) -> Label {
         Label {

@@ -22,9 +22,8 @@ impl Scheduler {
                     && may_queue(limits.queue_capacity, tasks, terms.room.queue) > 0
             }
         };
-        // The clock is read ever more seldom as a crowd gathers: at each power of two.
-        let skips_clock =
-            self.express.waiting.len() & self.express.waiting.len().wrapping_sub(1) != 0;
+        // Behind a crowd, an old reading of the clock puts a newcomer in much the same place.
+        let skips_clock = self.express.waiting.len() % 32 != 0;
         has_room
             && !terms.must_be_held
             && (limits.weight, limits.per_second) == (1, None)

@@ -148,10 +148,10 @@ impl Source for Scheduler {
         self.update(run.entry.route);
     }
 
-    fn hand_out(&mut self, run: Run, most: usize, test: fn(&Job) -> bool, out: &mut Jobs) {
+    fn hand_out(&mut self, run: Run, most: usize, out: &mut Jobs) {
         let lane = &mut self.lanes[run.entry.route];
         if lane.is_brisk && lane.max_running == 1 && lane.rate.is_none() {
-            lane.waiting.pop_while(most, test, out);
+            lane.waiting.hand_out(most, out);
             lane.handed_out = out.len();
         }
     }
@@ -160,9 +160,9 @@ impl Source for Scheduler {
         let lane = &mut self.lanes[route];
         self.waiting -= started;
         lane.handed_out -= started;
-        for (serial, job) in rest.into_iter().flat_map(|rest| rest.drain(..).rev()) {
-            lane.handed_out -= 1;
-            lane.waiting.put_back(serial, job);
+        if let Some(rest) = rest {
+            lane.handed_out -= rest.len();
+            lane.waiting.hand_back(rest);
         }
     }
 

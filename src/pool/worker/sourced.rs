@@ -7,6 +7,7 @@ use crate::os::coarse_clock::CoarseInstant;
 use crate::pool::outlet::{Behind, Taken};
 use crate::pool::streak::{STREAK_LEN, STREAK_TIME};
 use crate::pool::{role, Locked, Run};
+use crate::queue::QueueOrder;
 use crate::sync::{self, Linger};
 use crate::task::{Ended, Job};
 
@@ -60,22 +61,25 @@ impl<'p> Worker<'p> {
         began: Option<Instant>,
     ) -> Option<Locked<'p>> {
         let (pool, Behind { has_tasks, streak }) = (self.pool, self.behind);
-        let streak_ends =
-            began.filter(|_| streak > 0).map(|began| (began + STREAK_TIME, CoarseInstant::now()));
+        // The adaptive order would take a long streak for one long task.
+        let is_timed = has_tasks || streak == 0 || pool.config.queue_order == QueueOrder::Adaptive;
+        let ends = began.filter(|_| streak > 0).map(|began| began + STREAK_TIME);
         let (ended, now) = loop {
             let ended = role::as_sourced(pool, Some(run.entry), || job.run(&self.runner));
             if pool.is_inherited() {
                 return None;
             }
-            let now = sync::now();
-            let in_time = streak_ends.filter(|&(end, _)| now < end);
-            match in_time.map(|(_, at)| pool.go_on_with_streak(self.slot, &ended, at)) {
+            let now = is_timed.then(sync::now);
+            let may_go_on = now.map_or(true, |now| ends.is_some_and(|end| now < end));
+            match may_go_on.then(|| pool.go_on_with_streak(self.slot, &ended)) {
                 Some(Some(next)) => job = next,
-                Some(None) if streak < STREAK_LEN && !has_tasks => {
-                    sync::pause(LINGER_BEATS);
+                outcome => {
+                    let now = now.unwrap_or_else(sync::now);
+                    if outcome.is_some() && streak < STREAK_LEN && !has_tasks {
+                        sync::pause(LINGER_BEATS);
+                    }
                     break (ended, now);
                 }
-                _ => break (ended, now),
             }
         };
         Some(self.report_finished(run, ended, now))
