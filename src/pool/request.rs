@@ -66,7 +66,13 @@ impl Pool {
         // These would otherwise pass the intake to and fro with the workers for each task.
         let is_patient = current::get().is_some()
             || request.route.is_some() && self.is_swamped.load(Ordering::Relaxed);
-        let mut intake = if is_patient { self.intake.lock_patiently() } else { self.intake.lock() };
+        // Only another submitter leaves credit.
+        let is_rival = |intake: &Intake| intake.credit > 0;
+        let mut intake = if is_patient {
+            self.intake.lock_patiently()
+        } else {
+            self.intake.lock_among_rivals(is_rival)
+        };
         if deadline.is_some() && (is_hopeless || !intake.alarms.has_thread()) {
             return Err(job);
         }

@@ -190,6 +190,10 @@ impl<T> Mutex<T> {
         Self(loom::sync::Mutex::new(value))
     }
 
+    pub(crate) fn lock_among_rivals(&self, _is_rival: fn(&T) -> bool) -> MutexGuard<'_, T> {
+        self.lock()
+    }
+
     pub(crate) fn lock_patiently(&self) -> MutexGuard<'_, T> {
         self.lock()
     }

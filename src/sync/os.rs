@@ -67,6 +67,22 @@ impl<T> Mutex<T> {
         self.0.try_lock()
     }
 
+    /// Locks, but first gives way if it had to wait, and `is_rival` says that the holder is a thread like
+    /// this one. Two that take turns get less done than one alone.
+    #[inline]
+    pub(crate) fn lock_among_rivals(&self, is_rival: fn(&T) -> bool) -> MutexGuard<'_, T> {
+        self.0.try_lock().unwrap_or_else(|| self.lock_after_clash(is_rival))
+    }
+
+    #[cold]
+    fn lock_after_clash(&self, is_rival: fn(&T) -> bool) -> MutexGuard<'_, T> {
+        let mut guard = self.lock();
+        if is_rival(&guard) {
+            MutexGuard::unlocked(&mut guard, || hold_back(32));
+        }
+        guard
+    }
+
     /// For a thread that will be back at once. If the lock is held it keeps away for some microseconds,
     /// in which the holder can come and go many times with the data in its own cache.
     #[inline]
@@ -115,8 +131,8 @@ fn keep_away() {
     LAST_AWAY.with(|last| last.set(Some(now())));
 }
 
-/// For a thread that is getting ahead of others, after every so many `steps`. If those were tiny, it
-/// offers its CPU and lets a moment go by.
+/// For a thread that is in others' way. If it was here no more than so many tiny `steps` ago, it offers
+/// its CPU and lets a moment go by.
 #[cold]
 pub(crate) fn hold_back(steps: u32) {
     if LAST_AWAY.with(Cell::get).is_some_and(|then| then.elapsed() < TINY * steps) {

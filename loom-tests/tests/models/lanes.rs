@@ -217,6 +217,41 @@ fn a_streak_is_counted_exactly_while_it_goes_on() {
 }
 
 #[test]
+fn a_newcomer_ends_a_streak_that_began_while_nothing_else_waited() {
+    check(Preemptions(4), &["none ran", "one ran", "both ran"], || {
+        let (scene, ran) = in_a_streak(sized(1, 1, 8), serial(), 2);
+        let own = ran.clone();
+        let (newcomer, before) = race(|| {
+            scene.gate.open();
+            (scene.pool.submit(move || own.get()).unwrap(), ran.get())
+        });
+        let turn = newcomer.join().unwrap();
+        assert!(turn <= before + 1, "it waited for more than the task that was running");
+        saw(["none ran", "one ran", "both ran"][turn]);
+    });
+}
+
+#[test]
+fn a_task_that_its_rate_lets_go_ends_such_a_streak_too() {
+    check(Preemptions(2), &[], || {
+        allow_one_timer_thread();
+        let (scene, gate, ran) = (Scene::new(sized(1, 1, 8), serial()), Gate::new(), Tally::new());
+        let slow = scene.pool.lane(LaneLimits::new().per_second(1.0)).unwrap();
+        let own = ran.clone();
+        slow.execute(|| ()).unwrap();
+        let newcomer = slow.submit(move || own.get()).unwrap();
+        scene.lane.execute(gate.task()).unwrap();
+        (0..2).for_each(|_| scene.lane.execute(ran.task()).unwrap());
+        scene.gate.open();
+        quiesce();
+        advance(2 * SECOND);
+        quiesce();
+        race(|| (gate.open(), scene.pool.stats()));
+        assert_eq!((newcomer.join().unwrap(), ran.get()), (0, 2));
+    });
+}
+
+#[test]
 fn a_submitter_gets_the_room_that_a_streak_makes() {
     check(Preemptions(4), &[], || {
         let builder = sized(1, 1, 8).rejection_policy(RejectionPolicy::Block);
