@@ -74,7 +74,7 @@ impl Lane {
         limits.prepare(self.pool())?;
         Record::keep(self.route());
         self.with_scheduler(|lanes, _| lanes.set_limits(self.route(), limits));
-        if limits.max_running.is_some() && !self.pool().is_inherited() {
+        if limits.max_running.is_some() {
             self.pool().end_deadlocks();
         }
         Ok(())

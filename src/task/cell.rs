@@ -386,9 +386,11 @@ impl<T> Receiver<T> {
                     cell.wakers.lock().as_deref_mut().and_then(|wakers| wakers.slots[0].take());
                 contain(|| drop(waker));
             }
-            // The sender has a reference until it has stored, so one step can let go of the cell too.
-            let leave =
-                |state| (state & (STORED | DETACHED) == 0).then(|| state + DETACHED - REFERENCE);
+            // While the sender has yet to store, and has its reference, one step lets go of the cell too.
+            let leave = |state| {
+                let is_early = state & (STORED | DETACHED) == 0 && state >= 2 * REFERENCE;
+                is_early.then(|| state + DETACHED - REFERENCE)
+            };
             if cell.state.fetch_update(AcqRel, Acquire, leave).is_ok() {
                 mem::forget(cell);
                 return None;
