@@ -108,7 +108,7 @@ impl Intake {
         self.queue.push(job, priority)
     }
 
-    /// In the orders but the first it matters whether a task is promised or queued. Only a new census
+    /// In every order but FIFO it matters whether a task is promised or queued. Only a new census
     /// can tell, unless so many are in the queue that no worker can be free.
     #[inline]
     pub(super) fn needs_new_census(&self, pool_size: usize) -> bool {

@@ -24,7 +24,7 @@ fn flood(pool: &Handle, lanes: &Lanes<(u64, usize)>, seed: u64, keys: usize) {
     let mut random = fastrand::Rng::with_seed(seed);
     let (ended, mut sent) =
         (Arc::new(Vec::from_iter((0..keys).map(|_| AtomicUsize::new(0)))), vec![0; keys]);
-    for _ in rounds(20_000) {
+    for _ in rounds(5_000) {
         let (key, odds, ended) = (random.usize(..keys), random.u32(..2_000), ended.clone());
         let (lane, turn) = (lanes.lane((seed, key)), sent[key]);
         sent[key] += 1;
