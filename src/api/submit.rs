@@ -247,7 +247,7 @@ impl<'p> AsyncSubmission<'p> {
     }
 
     fn poll(&mut self, cx: &Context<'_>) -> Poll<Verdict> {
-        self.1.poll(self.0, Some(cx.waker()))
+        self.1.poll_as_future(self.0, cx.waker())
     }
 }
 

@@ -197,9 +197,13 @@ impl Pool {
             return None;
         }
         let waiters = intake.line.len();
-        let is_kept = waiters > 0
-            && (census.room(intake.limits.capacity).total() <= waiters || intake.is_lapped(None));
-        (!is_kept).then_some(census)
+        let concerns_line = waiters > 0 && {
+            let room = census.room(intake.limits.capacity);
+            room.total() <= waiters
+                || intake.is_lapped(None)
+                || intake.line.is_left_to_futures(room)
+        };
+        (!concerns_line).then_some(census)
     }
 
     /// How many more plain tasks would be accepted quickly, and all in the same way, after one that was.

@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::census::Census;
 use super::line::Sleeper;
 use super::outlet::Taken;
+use super::patience::NAP;
 use super::role::{self, Role};
-use super::submission::{Blocked, NAP};
+use super::submission::Blocked;
 use super::{
     Locked, Place, Pool, Refusal, RejectionPolicy, Stats, Submission, Task, Verdict, WhenFull,
 };
@@ -88,7 +89,7 @@ impl Submission {
             return self.overfill(pool, intake, job);
         }
 
-        let now = sync::now();
+        let (now, is_first_wait) = (sync::now(), self.blocked.is_none());
         let blocked = *self.blocked.get_or_insert_with(|| {
             intake.counters.waiting_submitters += 1;
             let position = intake.line.new_position(self.route.as_ref(), now);
@@ -102,7 +103,9 @@ impl Submission {
         self.wants = long_queue.map_or(1, |length| length / 2);
         let deadline = job.deadline().filter(|_| !self.naps);
         (self.job, self.finished_seen) = (Some(job), intake.finished_seen);
-        if let Some(waker) = self.waker.take() {
+        self.expects_room =
+            self.is_foreign && is_first_wait && self.route.is_none() && intake.expects_room(now);
+        if let Some(waker) = (!self.expects_room).then(|| self.waker.take()).flatten() {
             // The next try may ask for a thread again.
             let may_grow =
                 self.spawn_error.take().map(|cause| intake.trash.push(Box::new(cause))).is_none();
@@ -114,7 +117,7 @@ impl Submission {
             // Behind another, it is woken by the settles that are due to that one.
             let is_due = intake.line.is_due(census.room(intake.limits.capacity));
             if is_first || is_due || deadline.is_some() || self.permit.is_some() || !may_grow {
-                pool.settle(intake);
+                self.settle(pool, intake);
             }
         } else if self.permit.is_some() {
             pool.settle(intake);

@@ -23,6 +23,7 @@ mod line;
 mod loose;
 mod outage;
 mod outlet;
+mod patience;
 mod policy;
 mod rejected;
 mod request;

@@ -1,7 +1,7 @@
 //! The way in of a task that needs more than a few steps: the whole table, a spawn or a wait.
 
 use std::task::{Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{io, mem};
 
 use super::admission::Step;
@@ -13,55 +13,8 @@ use super::{
     waiters, Event, Intake, Locked, Place, Pool, Refusal, Request, Room, Route, RunState, Until,
     Verdict, WhenFull,
 };
-use crate::sync::{self, contain, Arc, Ordering, Spinner};
+use crate::sync::{self, contain, Arc};
 use crate::task::{Cause, Fate, Job, JoinError, Kind};
-
-/// How long a thread that finds a long queue full sleeps for half of it to empty, so that it is
-/// woken once for many tasks. After that, any room will do.
-pub(super) const NAP: Duration = Duration::from_millis(1);
-
-impl Pool {
-    #[inline(never)]
-    pub(super) fn submit_slowly(
-        self: &Arc<Self>,
-        job: Job,
-        request: Request<'_>,
-        was_accepted: bool,
-    ) -> Verdict {
-        let keeps_open = was_accepted && self.keep_open();
-        let mut submission = Submission::new(job, request);
-        (submission.naps, submission.was_accepted) = (true, keeps_open);
-        let verdict = self.block_on_submit(submission);
-        if keeps_open {
-            self.let_close();
-        }
-        verdict
-    }
-
-    fn block_on_submit(self: &Arc<Self>, mut submission: Submission) -> Verdict {
-        if let Poll::Ready(verdict) = submission.poll(self, None) {
-            return verdict;
-        }
-        // Relaxed: a hint to try again, which is done under the lock.
-        let finished = || self.outlet.finished.load(Ordering::Relaxed);
-        let enough = submission.finished_seen + submission.wants as u64;
-        if Spinner::spin_on_this_thread(|| finished() >= enough) {
-            submission.has_spun = true;
-            if let Poll::Ready(verdict) = submission.poll(self, None) {
-                return verdict;
-            }
-            submission.has_spun = false;
-        }
-        let parker = sync::Parker::new();
-        let waker = Waker::from(parker.clone());
-        loop {
-            if let Poll::Ready(verdict) = submission.poll(self, Some(&waker)) {
-                return verdict;
-            }
-            parker.park(submission.next_look());
-        }
-    }
-}
 
 /// A submit that can wait without holding a thread, and be put down and taken up again.
 ///
@@ -78,7 +31,9 @@ pub(crate) struct Submission {
     /// It has a thread that sleeps until [`next_look`](Self::next_look).
     pub(super) naps: bool,
     /// This poll follows a spin that saw room come.
-    has_spun: bool,
+    pub(super) has_spun: bool,
+    /// This poll has left it out of the line, so another must follow at once.
+    pub(super) expects_room: bool,
     is_counted: bool,
     /// Set when the task first finds the pool full. From then on it only waits for room, so the
     /// policy and `on_reject` see it once.
@@ -87,7 +42,7 @@ pub(crate) struct Submission {
     pub(super) wants: usize,
     /// How many tasks had finished when it last found the pool full.
     pub(super) finished_seen: u64,
-    spawn_wait: Option<waiters::Key>,
+    pub(super) spawn_wait: Option<waiters::Key>,
     /// Kept between waits, or two submitters could take turns at being refused a thread for ever.
     pub(super) spawn_error: Option<Cause>,
     /// A clone of the caller's, for the line to take. Cloning and dropping one are users' code, so
@@ -117,6 +72,7 @@ impl Submission {
             was_accepted: false,
             naps: false,
             has_spun: false,
+            expects_room: false,
             is_counted: false,
             blocked: None,
             has_joined_line: false,
@@ -190,13 +146,10 @@ impl Submission {
         was_waiting
     }
 
-    fn next_look(&self) -> Option<Instant> {
-        let blocked = self.blocked.filter(|_| self.spawn_wait.is_none())?;
-        let nap = (self.wants > 1).then(|| blocked.since + NAP);
-        [blocked.gives_up, nap, self.job.as_ref().and_then(Job::deadline)]
-            .into_iter()
-            .flatten()
-            .min()
+    /// Unlocks, and wakes what waiters it can from this thread.
+    pub(super) fn settle(&self, pool: &Arc<Pool>, mut intake: Locked<'_>) {
+        intake.line.is_on_executor = self.is_foreign;
+        pool.settle(intake);
     }
 
     pub(super) fn advance<'p>(
@@ -375,7 +328,7 @@ impl Submission {
         // If the workers keep up, each waiter that gets in wakes more, and the line is soon gone.
         let is_due = intake.line.is_due(pool.last_census(&intake).room(intake.limits.capacity));
         if is_due || intake.must_grow || moves_line && intake.line.has_sleepers() {
-            pool.settle(intake);
+            self.settle(pool, intake);
         } else {
             pool.announce(intake, place);
         }

@@ -57,10 +57,10 @@ impl Linger {
     #[inline]
     pub(crate) fn linger(self, room: usize, has_woken_future: bool) {
         let were_tiny = |since: Instant| since.elapsed() < TINY * (self.tasks - 2);
-        if room > 0 && THIN.contains(&self.tasks) && self.since.is_some_and(were_tiny) {
-            pause(room.min(MOST_BEATS) as u32);
-        } else if room > 0 && has_woken_future {
+        if room > 0 && has_woken_future {
             pause(EXECUTOR_BEATS);
+        } else if room > 0 && THIN.contains(&self.tasks) && self.since.is_some_and(were_tiny) {
+            pause(room.min(MOST_BEATS) as u32);
         }
     }
 }

@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use eager_pool::Handle;
 use loom_tests::Bound::Preemptions;
-use loom_tests::{
-    advance, allow_one_timer_thread, at_rest, block_on, check, quiesce, race, saw, script, Gate,
-    Tally,
-};
+use loom_tests::{advance, at_rest, block_on, check, quiesce, race, saw, script, Gate, Tally};
 
 use crate::handles::poll;
 use crate::scene::{beside, blocking, held};
@@ -15,7 +12,7 @@ use crate::scene::{beside, blocking, held};
 /// How long a waiter may be overtaken.
 const SENIOR: Duration = Duration::from_millis(2);
 /// How long a thread waits for half of a long queue to empty.
-const NAP: Duration = Duration::from_millis(1);
+pub const NAP: Duration = Duration::from_millis(1);
 /// How long a future that has been woken may keep its room.
 const PATIENCE: Duration = Duration::from_millis(10);
 
@@ -195,74 +192,6 @@ fn a_thread_that_ends_its_nap_with_no_permit_passes_the_other_room_on() {
             advance(NAP);
         });
         assert_eq!((got_in.get(), wakes.get()), (1, 1));
-        stuck.open();
-    });
-}
-
-/// Nine futures that wait for a full queue of 16, with no finish watched for.
-fn crowd(pool: &eager_pool::Handle, wakes: &Tally) -> impl Sized {
-    allow_one_timer_thread();
-    // Only a pool that has a timer thread leaves a crowd unwatched.
-    pool.schedule(Duration::from_secs(1), || ()).unwrap().cancel();
-    let mut futures: Vec<_> = (0..9).map(|_| Box::pin(pool.submit_async(|| ()))).collect();
-    futures.iter_mut().for_each(|future| assert!(poll(future, wakes).is_pending()));
-    // This settles, and so finds the crowd.
-    pool.reconfigure(Default::default()).unwrap();
-    futures
-}
-
-#[test]
-fn a_crowd_of_futures_is_woken_before_the_worker_sleeps() {
-    check(Preemptions(2), &[], || {
-        let ((pool, gate), last, wakes) = (blocking(16), Gate::new(), Tally::new());
-        (0..15).for_each(|_| pool.execute(|| ()).unwrap());
-        pool.execute(last.task()).unwrap();
-        let _futures = crowd(&pool, &wakes);
-        gate.open();
-        quiesce();
-        assert_eq!(wakes.get(), 0, "the finishes were watched");
-        race(|| {
-            last.open();
-            pool.stats();
-        });
-        assert_eq!(wakes.get(), 9);
-    });
-}
-
-#[test]
-fn a_crowd_of_futures_is_woken_by_the_tick_if_the_worker_is_stuck() {
-    check(Preemptions(2), &[], || {
-        let ((pool, gate), stuck, wakes) = (blocking(16), Gate::new(), Tally::new());
-        (0..16).for_each(|_| pool.execute(stuck.task()).unwrap());
-        let _futures = crowd(&pool, &wakes);
-        quiesce();
-        race(|| {
-            gate.open();
-            advance(NAP);
-        });
-        assert_eq!(wakes.get(), 1);
-        stuck.open();
-    });
-}
-
-#[test]
-fn a_tick_that_leaves_a_crowd_alone_is_followed_by_one_that_wakes_it() {
-    check(Preemptions(2), &[], || {
-        let ((pool, gate), stuck, wakes) = (blocking(16), Gate::new(), Tally::new());
-        (0..16).for_each(|_| pool.execute(stuck.task()).unwrap());
-        let _futures = crowd(&pool, &wakes);
-        // A second release, so that the first one's tick comes too soon after it.
-        advance(NAP / 2);
-        pool.reconfigure(Default::default()).unwrap();
-        quiesce();
-        race(|| {
-            gate.open();
-            advance(NAP / 2);
-        });
-        assert_eq!(wakes.get(), 0);
-        advance(NAP / 2);
-        quiesce();
-        assert_eq!(wakes.get(), 1);
         stuck.open();
     });
 }

@@ -5,6 +5,7 @@ mod batch;
 mod budget;
 mod clock;
 mod crossing;
+mod crowd;
 mod ctl;
 mod drain_timers;
 mod expiry;

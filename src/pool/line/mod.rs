@@ -22,6 +22,8 @@ use crate::sync;
 
 /// How long a waiter may be overtaken.
 const SENIOR: Duration = Duration::from_millis(2);
+/// About as long as a spin lasts.
+const MOMENT: Duration = Duration::from_micros(10);
 /// While only lapses follow each other, each wakes this many times more waiters than the last.
 const ESCALATION: usize = 16;
 
@@ -84,14 +86,18 @@ pub(super) struct Line {
     expelled: Vec<Sleeper>,
     /// When the next release is a tick's, its time.
     ticked: Option<Instant>,
-    /// The latest time at which a crowd that is being woken in steps must have another release.
+    /// The latest time at which futures that are left to wake each other must have another release.
     put_off_until: Option<Instant>,
-    /// Set while no finish is watched for: a crowd of futures is woken by whoever finds this much
-    /// room, or else by the tick.
+    /// Set while no finish is watched for: the sleepers are woken by whoever finds this much room, or
+    /// else by the tick.
     step: Option<usize>,
     /// A thread is getting room by spinning for it. Waking one that naps would only set the two against
     /// each other, so that one is left until its nap is over, or a worker runs out of tasks.
     pub(super) is_outrun: bool,
+    /// The next release is made by a future, and so on an executor's thread.
+    pub(super) is_on_executor: bool,
+    /// When a future was last about to be the only waiter, and the progress then.
+    last_start: Option<(Instant, u64)>,
     lapses: Lapses,
     overfill: Overfill,
 }
@@ -129,6 +135,12 @@ impl Line {
     /// Whether it is up to the caller to settle, for the sake of the sleepers.
     pub(super) fn is_due(&self, room: Room) -> bool {
         self.step.is_some_and(|step| room.total() >= self.woken + step)
+    }
+
+    /// As [`is_due`](Self::is_due), if the sleepers are futures.
+    #[inline]
+    pub(super) fn is_left_to_futures(&self, room: Room) -> bool {
+        self.put_off_until.is_some() && self.is_due(room)
     }
 
     pub(super) fn has_woken(&self) -> bool {
@@ -304,6 +316,17 @@ impl Intake {
             group.asleep.insert(at.number, (at.since, sleeper));
             group.asleep.first().is_some_and(|first| first.0 == at.number)
         })
+    }
+
+    /// Whether nobody waits, and tasks have been ending so fast that there should be room in a moment.
+    pub(super) fn expects_room(&mut self, now: Instant) -> bool {
+        self.line.len == 0 && {
+            let progress = self.progress();
+            self.line.last_start.replace((now, progress)).is_some_and(|(then, before)| {
+                let ended = u32::try_from(progress.saturating_sub(before)).unwrap_or(u32::MAX);
+                now.saturating_duration_since(then) < MOMENT * ended
+            })
+        }
     }
 
     /// One of the pool's own tasks has just queued past the capacity.

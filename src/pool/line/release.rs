@@ -1,4 +1,8 @@
 //! Waking the waiters in the line: which of them, and when to look again.
+//!
+//! A future that another thread wakes goes to the back of its executor's queue, and holds its room
+//! meanwhile. If all the room is held so, every future ahead of it there has to wait too. So other threads
+//! wake only a few, and leave the rest to the futures that come and go.
 
 use std::mem;
 use std::time::{Duration, Instant};
@@ -6,8 +10,8 @@ use std::time::{Duration, Instant};
 use super::{id_of, room_for, Line, Permit, RouteId};
 use crate::pool::census::Census;
 use crate::pool::full::LONG_QUEUE;
+use crate::pool::patience::NAP;
 use crate::pool::settle::Plan;
-use crate::pool::submission::NAP;
 use crate::pool::{Intake, Pool, Room};
 use crate::sync::{self, Arc};
 
@@ -19,8 +23,7 @@ const IMPATIENT_FOR: Duration = Duration::from_millis(50);
 const UNWATCHED: usize = u32::MAX as usize;
 
 impl Line {
-    /// When the next tick is wanted, if this one can leave a crowd to go on waking itself. A future
-    /// that another thread wakes goes to the back of its executor's queue, and holds its room meanwhile.
+    /// When the next tick is wanted, if this one can leave futures to go on waking each other.
     fn may_put_off(&self, now: Instant) -> Option<Instant> {
         let has_news = !self.expelled.is_empty() || self.lapses.last == Some(now);
         let until = self.put_off_until.filter(|&until| now < until && !has_news)?;
@@ -28,13 +31,19 @@ impl Line {
     }
 }
 
+/// How many permits a thread that is no executor lets be out before it stops waking futures.
+fn enough_woken(room: Room) -> usize {
+    room.workers.max(1)
+}
+
 impl Pool {
     /// As [`Line::is_due`], by a new census.
     pub(in crate::pool) fn is_line_due(&self, intake: &mut Intake) -> bool {
         intake.line.step.is_some() && {
             let room = self.census(intake).room(intake.limits.capacity);
-            intake.line.is_outrun = false;
-            intake.line.is_due(room)
+            let line = &mut intake.line;
+            line.is_outrun = false;
+            line.is_due(room) && (line.put_off_until.is_none() || line.woken < enough_woken(room))
         }
     }
 
@@ -47,11 +56,13 @@ impl Pool {
         plan: &mut Plan,
     ) -> Option<u64> {
         let ticked = intake.line.ticked.take();
+        let is_on_executor = mem::take(&mut intake.line.is_on_executor);
         if let Some(at) = ticked.and_then(|now| intake.line.may_put_off(now)) {
             self.tick_at(intake, at);
             return Some(UNWATCHED as u64);
         }
-        (intake.line.step, intake.line.put_off_until) = (None, None);
+        intake.line.step = None;
+        let put_off_until = intake.line.put_off_until.take();
         if intake.line.len == 0 && intake.line.expelled.is_empty() {
             return None;
         }
@@ -68,6 +79,15 @@ impl Pool {
         let room = if intake.outage.is_on() { fixed } else { census.room(capacity) };
         let mut extra = mem::take(&mut intake.line.lapses.extra);
         let (mut from, mut finishes, mut now) = (0, 1, None);
+        let may_leave_some =
+            intake.alarms.has_thread() && intake.line.heads.values().eq(&[id_of(None)]);
+        let most_woken = match ticked {
+            _ if is_on_executor || !may_leave_some || extra > 0 => usize::MAX,
+            // No future has come by for a nap, and perhaps none will.
+            Some(_) => enough_woken(room).max(2 * intake.line.woken),
+            None => enough_woken(room),
+        };
+        let mut is_cut_short = false;
         while let Some((&number, &route)) = intake.line.heads.range(from..).next() {
             let (line, source) = (&intake.line, &intake.source);
             let spare = room.total().saturating_sub(line.woken);
@@ -83,6 +103,8 @@ impl Pool {
             from = number + 1;
             if line.is_outrun && sleeper.wants > 1 && line.heads.len() == 1 {
                 (finishes, intake.line.step) = (UNWATCHED, Some(sleeper.wants));
+            } else if usable >= sleeper.wants && sleeper.is_foreign && line.woken >= most_woken {
+                is_cut_short = true;
             } else if usable >= sleeper.wants {
                 self.grant(intake, (route, number), false, &mut now, plan);
             } else if open > 0 && extra > 0 {
@@ -103,16 +125,16 @@ impl Pool {
         // A crowd is woken half a queue at a time, for as long as that takes less than a nap.
         let half =
             capacity.filter(|&length| length >= LONG_QUEUE).map_or(usize::MAX, |length| length / 2);
-        let is_crowd = intake.line.len - intake.line.woken >= half
-            && intake.line.heads.values().eq(&[id_of(None)]);
-        if ticked.is_none() && is_crowd && intake.alarms.has_thread() {
-            let until = *now.get_or_insert_with(sync::now) + NAP;
-            // Futures that come and go wake the rest on their own thread, which is far cheaper.
+        let is_crowd = may_leave_some && intake.line.len - intake.line.woken >= half;
+        if is_cut_short || is_crowd && ticked.is_none() {
+            let kept = put_off_until.filter(|_| is_cut_short && ticked.is_none());
+            let until = kept.unwrap_or_else(|| *now.get_or_insert_with(sync::now) + NAP);
+            let step = if is_cut_short { 1 } else { half };
             let head = intake.line.groups[&id_of(None)].asleep.first();
             if head.is_some_and(|(_, head)| head.1.is_foreign) {
-                (intake.line.step, intake.line.put_off_until) = (Some(half), Some(until));
+                (intake.line.step, intake.line.put_off_until) = (Some(step), Some(until));
             }
-            finishes = finishes.max(if intake.line.step.is_some() { UNWATCHED } else { half });
+            finishes = finishes.max(if intake.line.step.is_some() { UNWATCHED } else { step });
             self.tick_at(intake, until);
         }
 
