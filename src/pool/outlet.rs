@@ -85,6 +85,12 @@ impl Outlet {
         }
     }
 
+    #[cold]
+    #[inline(never)]
+    fn record_other(&mut self, fate: Fate) {
+        self.other_fates.record(fate);
+    }
+
     /// Gives the calling thread a slot, until it removes it.
     pub(super) fn add_slot(&mut self, task: Option<Started>) -> usize {
         let serial = sync::unique_id() << 32;
@@ -147,7 +153,7 @@ impl Pool {
     #[inline(always)]
     pub(super) fn finish(&self, outlet: &mut Outlet, slot: usize, ended: Ended) -> Option<Wakeup> {
         if ended.fate != Fate::Completed {
-            outlet.other_fates.record(ended.fate);
+            outlet.record_other(ended.fate);
         }
         outlet.slots[slot].task = None;
         outlet.running -= 1;

@@ -66,6 +66,11 @@ impl TaskHooks {
         }
     }
 
+    #[cold]
+    fn report(&self, payload: &Payload) {
+        self.on_panic.iter().for_each(|hook| contain(|| hook(payload)));
+    }
+
     fn report_unjoined(&self, payload: &Payload) {
         self.on_unjoined_panic.iter().for_each(|hook| contain(|| hook(payload)));
     }
@@ -110,27 +115,44 @@ pub(crate) struct Runner<'a> {
     pub(crate) next_lock: *const u8,
     /// It runs inside another task, which must keep what its own `before` and `after` hooks set up.
     is_nested: bool,
+    /// Nothing is to run around the task.
+    is_bare: bool,
 }
 
 impl<'a> Runner<'a> {
     #[inline]
     pub(crate) fn new(hooks: &'a TaskHooks, is_nested: bool) -> Self {
-        Self { hooks, extras: None, panic: None, next_lock: std::ptr::null(), is_nested }
+        let is_bare = match is_nested {
+            true => hooks.isolate.is_none(),
+            false => hooks.before.is_empty() && hooks.after.is_empty(),
+        };
+        Self { hooks, extras: None, panic: None, next_lock: std::ptr::null(), is_nested, is_bare }
     }
 
     #[inline]
     pub(super) fn with(self, extras: &'a Extras) -> Self {
-        Self { extras: Some(extras), ..self }
+        Self { extras: Some(extras), is_bare: false, ..self }
     }
 
     /// Calls the user's closure, between the hooks and inside its context.
     #[inline(always)]
     pub(crate) fn call<T>(self, task: impl FnOnce() -> T) -> std::thread::Result<T> {
+        if !self.is_bare {
+            return self.call_surrounded(task);
+        }
+        let outcome = catch_unwind(AssertUnwindSafe(task));
+        if let Err(payload) = &outcome {
+            self.hooks.report(&**payload);
+        }
+        outcome
+    }
+
+    #[inline(never)]
+    fn call_surrounded<T>(self, task: impl FnOnce() -> T) -> std::thread::Result<T> {
         if !self.is_nested {
             fire(&self.hooks.before);
         }
-        let is_isolated = self.is_nested && self.hooks.isolate.is_some();
-        let outcome = if self.extras.is_none() && !is_isolated {
+        let outcome = if self.extras.is_none() && !self.is_nested {
             catch_unwind(AssertUnwindSafe(task))
         } else {
             let (mut task, mut outcome) = (Some(task), None);
@@ -140,7 +162,7 @@ impl<'a> Runner<'a> {
             outcome.expect("the task is called once")
         };
         if let Err(payload) = &outcome {
-            self.report(&**payload);
+            self.hooks.report(&**payload);
         }
         if !self.is_nested {
             fire(&self.hooks.after);
@@ -154,13 +176,18 @@ impl<'a> Runner<'a> {
         let outcome = self.call(task);
         let fate = Fate::of(&outcome);
         if let Err(payload) = outcome {
-            self.hooks.report_unjoined(&*payload);
-            match self.panic {
-                Some(panic) => panic.set(Some(payload)),
-                None => contain(|| drop(payload)),
-            }
+            self.leave_panic(payload);
         }
         Ended { fate, cell: None }
+    }
+
+    #[cold]
+    fn leave_panic(self, payload: Box<Payload>) {
+        self.hooks.report_unjoined(&*payload);
+        match self.panic {
+            Some(panic) => panic.set(Some(payload)),
+            None => contain(|| drop(payload)),
+        }
     }
 
     fn surround(self, task: &mut dyn FnMut()) {
@@ -176,10 +203,5 @@ impl<'a> Runner<'a> {
             Some(context) => run_once_in(&**context, &mut timed),
             None => timed(),
         }
-    }
-
-    #[cold]
-    fn report(self, payload: &Payload) {
-        self.hooks.on_panic.iter().for_each(|hook| contain(|| hook(payload)));
     }
 }
