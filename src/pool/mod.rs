@@ -160,6 +160,8 @@ struct Intake {
     finished_seen: u64,
     counters: stats::Counters,
     queue: Queue,
+    /// `finished_seen` when the credit was last worked out.
+    finished_at_credit: u64,
     limits: Limits,
     idlers: idle::Idlers,
     threads: threads::Threads,
@@ -217,6 +219,7 @@ impl Pool {
             finished_seen: 0,
             counters: Default::default(),
             queue: Queue::new(config.admission, limits.capacity, config.queue_order),
+            finished_at_credit: 0,
             limits,
             idlers: Default::default(),
             threads: Default::default(),

@@ -4,11 +4,12 @@
 //! So a submit leaves a *credit*: how many more tasks would get the same answer. Any other use of the
 //! lock ends it.
 
+use std::mem;
 use std::time::Instant;
 
 use super::{Entry, Intake, Locked, Place, Pool, Route, SubmitError};
-use crate::queue::Ticket;
-use crate::sync::{Arc, Moment, Ordering};
+use crate::queue::{Ticket, CHUNK};
+use crate::sync::{self, Arc, Moment, Ordering};
 use crate::task::{current, Job};
 
 #[derive(Clone, Copy)]
@@ -31,6 +32,16 @@ pub(crate) enum WhenFull {
 /// There is no place if the task has met its fate already. A [part](crate::task::Kind::Part) is
 /// never given back.
 pub(crate) type Verdict = Result<Option<Place>, (Job, SubmitError)>;
+
+impl Intake {
+    /// Whether a backlog is building although the workers are nearly keeping up. A submitter then waits
+    /// for about as long as they take over a chunk. Otherwise it would need fresh memory, and its page
+    /// faults would hold the lock against them, so that the backlog grew faster still.
+    fn is_just_outrun(&mut self) -> bool {
+        let before = mem::replace(&mut self.finished_at_credit, self.finished_seen);
+        self.queue.len() > 3 * CHUNK && self.finished_seen >= before + CHUNK as u64 / 2
+    }
+}
 
 impl Pool {
     /// Submits `job`, and blocks for as long as that takes.
@@ -104,8 +115,13 @@ impl Pool {
         let ticket = intake.offer(census, job, priority)?;
         intake.counters.submitted += 1;
         self.note_place(&mut intake, Place::Queue(ticket), deadline);
-        intake.credit = if intake.slow_wakes.any() { 0 } else { self.places_left(&intake) };
+        let places = if intake.slow_wakes.any() { 0 } else { self.places_left(&intake) };
+        intake.credit = places.min(CHUNK);
+        let must_give_way = intake.is_just_outrun() && current::get().is_none();
         self.announce(intake, Place::Queue(ticket));
+        if must_give_way {
+            sync::pause(CHUNK as u32);
+        }
         Ok(ticket)
     }
 
