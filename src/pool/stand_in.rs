@@ -311,8 +311,11 @@ impl Pool {
         place: Place,
         overtakes: bool,
     ) -> Option<Taken> {
-        let Place::Source(entry) = place else {
-            return Some(Taken { job: self.withdraw(intake, place)?, run: None });
+        let plain = |job| Taken { job, run: None };
+        let entry = match place {
+            Place::Queue(ticket) => return self.withdraw_queued(intake, ticket).map(plain),
+            Place::Loose(_) => return self.withdraw(intake, place).map(plain),
+            Place::Source(entry) => entry,
         };
         let pick = if overtakes { Pick::Exactly(entry) } else { Pick::NextOn(entry) };
         let taken = self.take_from_source(intake, pick, sync::now())?;

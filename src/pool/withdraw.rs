@@ -8,6 +8,7 @@ use super::outlet::Taken;
 use super::role::{self, Role};
 use super::{Event, Intake, Locked, Place, Pool};
 use crate::os::coarse_clock::CoarseInstant;
+use crate::queue::Ticket;
 use crate::sync::{self, Arc};
 use crate::task::cell::Wakeup;
 use crate::task::current::{self, Started};
@@ -43,15 +44,7 @@ impl Pool {
     /// this holds, so exactly one thread gets it.
     pub(super) fn withdraw(self: &Arc<Self>, intake: &mut Intake, place: Place) -> Option<Job> {
         match place {
-            Place::Queue(ticket) => {
-                let job = if intake.queue.is_in_front(ticket) {
-                    self.outlet.lock().front.remove(ticket)?
-                } else {
-                    intake.queue.remove(ticket)?
-                };
-                intake.count_withdrawn(1);
-                Some(job)
-            }
+            Place::Queue(ticket) => self.withdraw_queued(intake, ticket),
             Place::Source(entry) => {
                 let job = intake.source().remove(entry)?;
                 intake.withdrawn += 1;
@@ -60,6 +53,22 @@ impl Pool {
             }
             Place::Loose(id) => intake.loose.jobs.remove(&id),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn withdraw_queued(&self, intake: &mut Intake, ticket: Ticket) -> Option<Job> {
+        let job = if intake.queue.is_in_front(ticket) {
+            self.withdraw_from_front(ticket)?
+        } else {
+            intake.queue.remove(ticket)?
+        };
+        intake.count_withdrawn(1);
+        Some(job)
+    }
+
+    #[inline(never)]
+    fn withdraw_from_front(&self, ticket: Ticket) -> Option<Job> {
+        self.outlet.lock().front.remove(ticket)
     }
 
     /// Takes out every waiting task that passes `test`: the queue's in order, and then the source's.

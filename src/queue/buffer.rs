@@ -36,9 +36,16 @@ impl<T> Buffer<T> {
     }
 
     /// Closes the gap from the nearer end.
+    #[inline(always)]
     pub(super) fn remove(&mut self, index: usize) -> Option<T> {
         if index >= self.len() {
             None
+        } else if index + 2 >= self.len() {
+            // As a small scope's tasks are, and then no call is needed to move the rest.
+            let last = self.slots.len() - 1;
+            self.slots.swap(self.head + index, last);
+            // SAFETY: it was from `head` on, and leaves the vector here.
+            self.slots.pop().map(|slot| unsafe { slot.assume_init() })
         } else if index <= self.len() / 2 {
             self.slots[self.head..][..=index].rotate_right(1);
             self.pop_front()

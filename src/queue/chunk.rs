@@ -117,6 +117,7 @@ impl<T> Chunk<T> {
     }
 
     /// Closes the gap as well, so removals leave nothing behind to pile up.
+    #[inline(always)]
     pub(crate) fn remove(&mut self, ticket: Ticket) -> Option<T> {
         let task = self.tasks.remove(self.index_of(ticket)?);
         let offset = (ticket.serial - self.key.serial) as usize;

@@ -118,6 +118,7 @@ impl<T> Chunks<T> {
     }
 
     /// Lets `change` take tasks out of the chunk that issued `ticket`, if that is still here.
+    #[inline(always)]
     fn change<R>(&mut self, ticket: Ticket, change: impl FnOnce(&mut Chunk<T>) -> R) -> Option<R> {
         let key = ticket.chunk();
         let open = self.open.iter_mut().find(|chunk| chunk.key == key);
@@ -149,8 +150,13 @@ impl<T> Chunks<T> {
         self.remove(ticket)
     }
 
+    #[inline(always)]
     pub(super) fn remove(&mut self, ticket: Ticket) -> Option<T> {
-        self.change(ticket, |chunk| chunk.remove(ticket))?
+        self.change(
+            ticket,
+            #[inline(always)]
+            |chunk| chunk.remove(ticket),
+        )?
     }
 
     /// Moves every task that passes `test` to `out`, in order.

@@ -60,6 +60,7 @@ impl<T> TaskQueue<T> {
     }
 
     /// Takes out the task that got `ticket`, if it is still here.
+    #[inline(always)]
     pub fn remove(&mut self, ticket: Ticket) -> Option<T> {
         self.chunks.remove(ticket)
     }
