@@ -89,7 +89,7 @@ impl Submission {
             return self.overfill(pool, intake, job);
         }
 
-        let (now, is_first_wait) = (sync::now(), self.blocked.is_none());
+        let now = sync::now();
         let blocked = *self.blocked.get_or_insert_with(|| {
             intake.counters.waiting_submitters += 1;
             let position = intake.line.new_position(self.route.as_ref(), now);
@@ -103,8 +103,8 @@ impl Submission {
         self.wants = long_queue.map_or(1, |length| length / 2);
         let deadline = job.deadline().filter(|_| !self.naps);
         (self.job, self.finished_seen) = (Some(job), intake.finished_seen);
-        self.expects_room =
-            self.is_foreign && is_first_wait && self.route.is_none() && intake.expects_room(now);
+        let may_spin = self.is_foreign && self.route.is_none() && !self.has_spun;
+        self.expects_room = may_spin && intake.expects_room(now, self.has_turn);
         if let Some(waker) = (!self.expects_room).then(|| self.waker.take()).flatten() {
             // The next try may ask for a thread again.
             let may_grow =
@@ -112,6 +112,9 @@ impl Submission {
             let (is_foreign, wants) = (self.is_foreign, self.wants);
             let sleeper = Sleeper { waker, is_foreign, wants, may_grow, deadline };
             self.has_joined_line = true;
+            if self.has_turn {
+                intake.note_turn(None);
+            }
             intake.circles.has_waiter |= self.crossing.is_some() && is_endless;
             let is_first = intake.join_line(blocked.position, self.route.as_ref(), sleeper);
             // Behind another, it is woken by the settles that are due to that one.

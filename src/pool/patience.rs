@@ -36,12 +36,10 @@ impl Pool {
         if let Poll::Ready(verdict) = submission.poll(self, None) {
             return verdict;
         }
-        if submission.spin_for_room(self) {
-            submission.has_spun = true;
-            if let Poll::Ready(verdict) = submission.poll(self, None) {
+        if Spinner::spin_on_this_thread(submission.look_for_room(self)) {
+            if let Poll::Ready(verdict) = submission.poll_after_spin(self, None) {
                 return verdict;
             }
-            submission.has_spun = false;
         }
         let parker = sync::Parker::new();
         let waker = Waker::from(parker.clone());
@@ -55,28 +53,34 @@ impl Pool {
 }
 
 impl Submission {
-    /// As [`poll`](Self::poll), for a future. While tasks are tiny, a worker's short stall would
-    /// otherwise put hundreds of futures in line.
+    /// As [`poll`](Self::poll), for a future.
     pub(crate) fn poll_as_future(&mut self, pool: &Arc<Pool>, waker: &Waker) -> Poll<Verdict> {
         let poll = self.poll(pool, Some(waker));
         if !mem::take(&mut self.expects_room) {
             return poll;
         }
-        self.spin_for_room(pool);
-        self.poll(pool, Some(waker))
+        Spinner::default().spin(self.look_for_room(pool));
+        self.poll_after_spin(pool, Some(waker))
     }
 
-    /// True if as much room has come as it wants.
-    fn spin_for_room(&self, pool: &Pool) -> bool {
+    /// Each call says whether as much room has come as it wants.
+    fn look_for_room<'p>(&self, pool: &'p Pool) -> impl FnMut() -> bool + 'p {
         let (enough, mut looks) = (self.finished_seen + self.wants as u64, 0);
-        Spinner::spin_on_this_thread(|| {
+        move || {
             looks += 1;
             if looks % LOOKS_PER_YIELD == 0 {
                 std::thread::yield_now();
             }
             // Relaxed: a hint to try again, which is done under the lock.
             pool.outlet.finished.load(Ordering::Relaxed) >= enough
-        })
+        }
+    }
+
+    fn poll_after_spin(&mut self, pool: &Arc<Pool>, waker: Option<&Waker>) -> Poll<Verdict> {
+        self.has_spun = true;
+        let poll = self.poll(pool, waker);
+        self.has_spun = false;
+        poll
     }
 
     fn next_look(&self) -> Option<Instant> {

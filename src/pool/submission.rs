@@ -30,7 +30,7 @@ pub(crate) struct Submission {
     pub(crate) was_accepted: bool,
     /// It has a thread that sleeps until [`next_look`](Self::next_look).
     pub(super) naps: bool,
-    /// This poll follows a spin that saw room come.
+    /// This poll follows a spin: a future's, or a thread's that saw room come.
     pub(super) has_spun: bool,
     /// This poll has left it out of the line, so another must follow at once.
     pub(super) expects_room: bool,
@@ -50,6 +50,9 @@ pub(crate) struct Submission {
     pub(super) waker: Option<Waker>,
     old_waker: Option<Waker>,
     pub(super) permit: Option<Permit>,
+    /// This poll is of a future that has been given its turn. Even if its permit has lapsed, no room is
+    /// kept from it, or on an executor that is always late none would ever get in.
+    pub(super) has_turn: bool,
     /// Set while another pool's worker sleeps on it.
     pub(super) crossing: Option<Box<Crossing>>,
 }
@@ -83,6 +86,7 @@ impl Submission {
             waker: None,
             old_waker: None,
             permit: None,
+            has_turn: false,
             crossing: None,
         }
     }
@@ -133,6 +137,8 @@ impl Submission {
     fn leave(&mut self, intake: &mut Intake) {
         let blocked = self.blocked.filter(|_| mem::take(&mut self.has_joined_line));
         let left = blocked.map(|blocked| intake.line.leave(blocked.position));
+        let was_woken = self.is_foreign && matches!(left, Some((_, None)));
+        self.has_turn = was_woken || self.has_turn && self.has_spun;
         (self.permit, self.old_waker) = left.unwrap_or_default();
         if let Some(key) = self.spawn_wait.take() {
             self.old_waker = intake.waiters.remove(key);
@@ -220,7 +226,7 @@ impl Submission {
         if self.is_out_of_turn(intake) {
             return Step::Full(job, pool.census(intake));
         }
-        if self.permit.is_none() && intake.line.len() > 0 {
+        if self.permit.is_none() && !self.has_turn && intake.line.len() > 0 {
             let mut census = pool.census(intake);
             if !may_grow {
                 census = census.without_growth();
@@ -324,9 +330,13 @@ impl Submission {
         // A permit that goes with its room leaves the others as they were. Any other waiter may have
         // been what they were watching for.
         let moves_line = self.stop_waiting(&mut intake) && self.permit.is_none();
-        intake.line.is_outrun |= self.has_spun && intake.line.has_sleepers();
+        intake.line.is_outrun |= self.naps && self.has_spun && intake.line.has_sleepers();
         // If the workers keep up, each waiter that gets in wakes more, and the line is soon gone.
-        let is_due = intake.line.is_due(pool.last_census(&intake).room(intake.limits.capacity));
+        let census = pool.last_census(&intake);
+        if self.has_turn {
+            intake.note_turn(Some(census.load().queued));
+        }
+        let is_due = intake.line.is_due(census.room(intake.limits.capacity));
         if is_due || intake.must_grow || moves_line && intake.line.has_sleepers() {
             self.settle(pool, intake);
         } else {

@@ -5,7 +5,7 @@ use std::future::{poll_fn, Future};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use eager_pool::{Admission, Handle, RejectionPolicy};
 
@@ -106,6 +106,34 @@ fn a_future_that_was_passed_over_gets_in_when_it_is_polled_at_last() {
         futures.into_iter().rev().for_each(|future| drop(block_on(future)));
         at_rest(&pool);
         assert_eq!(ran.count(), 50);
+    });
+}
+
+#[test]
+fn futures_get_in_on_an_executor_that_always_polls_them_after_their_turn_has_lapsed() {
+    both_orders(|order| {
+        let (pool, ran) = (single(order, 0, RejectionPolicy::Abort), Latch::new());
+        let (gate, (wake, woken)) = (occupy(&pool, 1), std::sync::mpsc::channel());
+        let wake = |index: usize| {
+            let wake = wake.clone();
+            waker(move || _ = wake.send((index, Instant::now() + Duration::from_millis(15))))
+        };
+        let submit = |index| {
+            let mut future = Box::pin(pool.submit_async(ran.task()));
+            poll_once(&mut future, &wake(index)).is_pending().then_some(future)
+        };
+        let mut clients: Vec<_> = (0..30).map(submit).collect();
+        gate.open();
+        let gives_up = Instant::now() + patience();
+        while ran.count() < 100 {
+            assert!(Instant::now() < gives_up, "only {} got in", ran.count());
+            let (index, due) = woken.recv_timeout(patience()).unwrap();
+            std::thread::sleep(due.saturating_duration_since(Instant::now()));
+            let is_in = |future: &mut _| poll_once(future, &wake(index)).is_ready();
+            if clients[index].as_mut().is_some_and(is_in) {
+                clients[index] = std::iter::repeat(index).find_map(submit);
+            }
+        }
     });
 }
 

@@ -1,4 +1,4 @@
-//! Futures that are left to wake each other, and one that spins before it waits.
+//! Futures on a pool of tiny tasks: they wake each other, ahead of the room too, and spin before they wait.
 
 use std::future::Future;
 use std::time::Duration;
@@ -12,14 +12,22 @@ use loom_tests::{
 
 use crate::handles::poll;
 use crate::line::NAP;
-use crate::scene::blocking;
+use crate::scene::{beside, blocking, both};
 
 /// Nine futures that wait for a full queue of 16, with no finish watched for.
 fn crowd(pool: &Handle, wakes: &Tally) -> Vec<impl Future + Unpin> {
+    let open = Gate::new();
+    open.open();
+    crowd_of(9, pool, wakes, &open)
+}
+
+/// Their tasks last until the gate opens.
+fn crowd_of(count: usize, pool: &Handle, wakes: &Tally, gate: &Gate) -> Vec<impl Future + Unpin> {
     allow_one_timer_thread();
     // Only a pool that has a timer thread leaves a crowd unwatched.
     pool.schedule(Duration::from_secs(1), || ()).unwrap().cancel();
-    let mut futures: Vec<_> = (0..9).map(|_| Box::pin(pool.submit_async(|| ()))).collect();
+    let mut futures: Vec<_> =
+        (0..count).map(|_| Box::pin(pool.submit_async(gate.task()))).collect();
     futures.iter_mut().for_each(|future| assert!(poll(future, wakes).is_pending()));
     // This settles, and so finds the crowd.
     pool.reconfigure(Default::default()).unwrap();
@@ -83,10 +91,10 @@ fn a_tick_that_leaves_a_crowd_alone_is_followed_by_one_that_wakes_it() {
 }
 
 /// An idle pool, and a crowd of which only the first has been woken.
-fn one_woken(wakes: &Tally) -> (ThreadPool, Vec<impl Future + Unpin>) {
+fn one_woken(count: usize, wakes: &Tally, held: &Gate) -> (ThreadPool, Vec<impl Future + Unpin>) {
     let (pool, gate) = blocking(16);
     (0..16).for_each(|_| pool.execute(|| ()).unwrap());
-    let futures = crowd(&pool, wakes);
+    let futures = crowd_of(count, &pool, wakes, held);
     gate.open();
     quiesce();
     assert_eq!((wakes.get(), pool.stats().completed), (1, 17));
@@ -96,13 +104,12 @@ fn one_woken(wakes: &Tally) -> (ThreadPool, Vec<impl Future + Unpin>) {
 #[test]
 fn a_future_that_gets_in_wakes_the_rest() {
     check(Preemptions(2), &[], || {
-        let wakes = Tally::new();
-        let (_pool, mut futures) = one_woken(&wakes);
-        race(|| {
-            advance(NAP);
-            assert!(poll(&mut futures[0], &wakes).is_ready());
-        });
+        let (wakes, held) = (Tally::new(), Gate::new());
+        let (pool, mut futures) = one_woken(9, &wakes, &held);
+        let settle = |pool: Handle| pool.reconfigure(Default::default()).unwrap();
+        both(&pool, || assert!(poll(&mut futures[0], &wakes).is_ready()), settle);
         assert_eq!(wakes.get(), 9);
+        held.open();
     });
 }
 
@@ -110,38 +117,129 @@ fn a_future_that_gets_in_wakes_the_rest() {
 fn a_future_that_needs_no_wait_wakes_those_that_were_left() {
     check(Preemptions(2), &[], || {
         let wakes = Tally::new();
-        let (pool, _futures) = one_woken(&wakes);
-        race(|| assert!(poll(&mut Box::pin(pool.submit_async(|| ())), &wakes).is_ready()));
+        let (pool, _futures) = one_woken(9, &wakes, &Gate::new());
+        let submit = || assert!(poll(&mut Box::pin(pool.submit_async(|| ())), &wakes).is_ready());
+        both(&pool, submit, |pool| pool.stats());
         assert_eq!(wakes.get(), 9);
     });
 }
 
 #[test]
-fn a_woken_future_that_is_dropped_passes_its_turn_on() {
-    check(Preemptions(2), &["by the drop", "by the tick too"], || {
+fn a_woken_future_that_is_dropped_as_the_tick_comes_leaves_none_asleep() {
+    check(Preemptions(2), &[], || {
         let wakes = Tally::new();
-        let (_pool, mut futures) = one_woken(&wakes);
+        let (_pool, mut futures) = one_woken(9, &wakes, &Gate::new());
         race(|| {
             advance(NAP);
             drop(futures.remove(0));
         });
-        saw(["by the drop", "by the tick too"][wakes.get() - 2]);
+        assert_eq!(wakes.get(), 9);
     });
 }
 
 #[test]
-fn if_no_future_comes_each_tick_doubles_the_woken_however_often_others_settle() {
+fn if_no_future_comes_the_tick_wakes_the_rest_however_often_others_settle() {
     script(|| {
         let wakes = Tally::new();
-        let (pool, _futures) = one_woken(&wakes);
-        for woken in [2, 4, 8, 9] {
-            for _ in 0..2 {
-                pool.reconfigure(Default::default()).unwrap();
-                advance(NAP / 2);
-                quiesce();
-            }
-            assert_eq!(wakes.get(), woken);
-        }
+        let (pool, _futures) = one_woken(9, &wakes, &Gate::new());
+        advance(NAP / 10);
+        pool.reconfigure(Default::default()).unwrap();
+        assert_eq!(wakes.get(), 1);
+        advance(NAP - NAP / 10);
+        quiesce();
+        assert_eq!(wakes.get(), 9);
+    });
+}
+
+/// What a pool of one worker and a queue of 16 holds.
+const ROOM: usize = 17;
+
+/// Polls the first futures, which fill the pool. Gives how many more have been woken by then.
+fn fill(futures: &mut [impl Future + Unpin], wakes: &Tally) -> usize {
+    futures[..ROOM].iter_mut().for_each(|future| assert!(poll(future, wakes).is_ready()));
+    wakes.get() - ROOM
+}
+
+#[test]
+fn futures_that_are_woken_ahead_and_find_no_room_sleep_until_there_is() {
+    script(|| {
+        let (wakes, held) = (Tally::new(), Gate::new());
+        let (pool, mut futures) = one_woken(60, &wakes, &held);
+        let ahead = fill(&mut futures, &wakes);
+        assert!(ahead > 0);
+        let early = &mut futures[ROOM..][..ahead];
+        early.iter_mut().for_each(|future| assert!(poll(future, &wakes).is_pending()));
+        assert_eq!((wakes.get(), pool.stats().queued), (ROOM + ahead, 16));
+        held.open();
+        futures.drain(ROOM..).for_each(|future| drop(block_on(future)));
+        quiesce();
+        assert_eq!(at_rest(&pool).completed, 17 + 60);
+    });
+}
+
+#[test]
+fn a_future_that_was_woken_ahead_gets_the_room_that_is_coming_or_is_woken_again() {
+    check(Preemptions(2), &["in", "woken again"], || {
+        let ((pool, gate), held, wakes) = (blocking(16), Gate::new(), Tally::new());
+        (0..16).for_each(|_| pool.execute(|| ()).unwrap());
+        let mut futures = crowd_of(ROOM + 1, &pool, &wakes, &held);
+        gate.open();
+        quiesce();
+        assert_eq!(fill(&mut futures, &wakes), 1);
+        quiesce();
+        let is_in = race(|| {
+            held.open();
+            poll(&mut futures[ROOM], &wakes).is_ready()
+        });
+        saw(if is_in { "in" } else { "woken again" });
+        assert_eq!(wakes.get(), ROOM + 2 - usize::from(is_in));
+    });
+}
+
+#[test]
+fn futures_that_are_woken_ahead_do_not_pass_the_capacity() {
+    script(|| {
+        let ((pool, gate), held, wakes) = (blocking(16), Gate::new(), Tally::new());
+        (0..16).for_each(|_| pool.execute(|| ()).unwrap());
+        let (inner, go) = (pool.handle().clone(), Gate::new());
+        let (wait, stay) = (go.task(), held.task());
+        let mut parent = Box::pin(pool.submit_async(move || {
+            wait();
+            inner.execute(|| ()).unwrap();
+            stay();
+        }));
+        assert!(poll(&mut parent, &wakes).is_pending());
+        let mut futures = crowd_of(ROOM + 3, &pool, &wakes, &held);
+        gate.open();
+        quiesce();
+        assert!(poll(&mut parent, &wakes).is_ready());
+        let (first, early) = futures.split_at_mut(ROOM - 1);
+        first.iter_mut().for_each(|future| assert!(poll(future, &wakes).is_ready()));
+        assert_eq!(wakes.get(), ROOM + early.len());
+        go.open();
+        quiesce();
+        early.iter_mut().for_each(|future| assert!(poll(future, &wakes).is_pending()));
+        assert_eq!(pool.stats().queued, 17);
+        held.open();
+    });
+}
+
+#[test]
+fn no_waiter_is_woken_ahead_in_a_line_that_has_a_thread() {
+    script(|| {
+        let ((pool, gate), held, wakes) = (blocking(16), Gate::new(), Tally::new());
+        (0..16).for_each(|_| pool.execute(|| ()).unwrap());
+        let mut futures = crowd_of(ROOM + 4, &pool, &wakes, &held);
+        let thread = beside(&pool, |pool| pool.execute(|| ()).unwrap());
+        quiesce();
+        gate.open();
+        quiesce();
+        assert_eq!(fill(&mut futures, &wakes), 0);
+        drop(futures);
+        held.open();
+        quiesce();
+        advance(NAP);
+        thread.join().unwrap();
     });
 }
 
@@ -149,11 +247,13 @@ fn if_no_future_comes_each_tick_doubles_the_woken_however_often_others_settle() 
 fn a_future_that_spins_for_room_gets_it_or_is_woken() {
     check(Preemptions(3), &["at once", "woken"], || {
         let ((pool, first), second, wakes) = (blocking(0), Gate::new(), Tally::new());
-        // A wait, and then a finish in no time, so that the next future expects room.
-        let mut earlier = Box::pin(pool.submit_async(second.task()));
+        // A wait, and then enough finishes in no time that the next future expects room.
+        let mut earlier = Box::pin(pool.submit_async(|| ()));
         assert!(poll(&mut earlier, &Tally::new()).is_pending());
         first.open();
-        block_on(earlier).unwrap();
+        drop(earlier);
+        (0..8).for_each(|_| pool.execute(|| ()).unwrap());
+        pool.execute(second.task()).unwrap();
         quiesce();
         let mut future = Box::pin(pool.submit_async(|| ()));
         let is_ready = race(|| {
@@ -165,6 +265,6 @@ fn a_future_that_spins_for_room_gets_it_or_is_woken() {
         assert!(is_ready || poll(&mut future, &wakes).is_ready());
         quiesce();
         let stats = at_rest(&pool);
-        assert_eq!((stats.completed, stats.waiting_submitters), (3, 0));
+        assert_eq!((stats.completed, stats.waiting_submitters), (11, 0));
     });
 }

@@ -118,6 +118,32 @@ fn a_crowd_of_stalled_futures_idles_a_worker_for_under_twenty_milliseconds() {
 }
 
 #[test]
+fn futures_that_are_always_polled_late_all_get_in() {
+    script(|| {
+        let (pool, gate) = blocking(0);
+        let mut waiting: Vec<_> =
+            (0..12).map(|_| (Box::pin(pool.submit_async(|| ())), Tally::new(), 0)).collect();
+        waiting.iter_mut().for_each(|(future, wakes, _)| assert!(poll(future, wakes).is_pending()));
+        gate.open();
+        for _ in 0..40 {
+            quiesce();
+            advance(Duration::from_millis(1));
+            // Each is polled 11 ms after it was woken.
+            waiting.retain_mut(|(future, wakes, late)| {
+                quiesce();
+                *late += wakes.get();
+                if *late < 11 {
+                    return true;
+                }
+                (*wakes, *late) = (Tally::new(), 0);
+                poll(future, wakes).is_pending()
+            });
+        }
+        assert_eq!(waiting.len(), 0);
+    });
+}
+
+#[test]
 fn a_queue_that_the_pools_own_tasks_keep_full_lets_in_a_waiter_for_each_finish() {
     check(Preemptions(3), &[], || {
         let ((pool, first), gate, stuck) = (blocking(0), Gate::new(), Gate::new());

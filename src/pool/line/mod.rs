@@ -5,25 +5,27 @@
 //! newcomers. Before that they may take it, which saves a busy pool a context switch for each task.
 //!
 //! A future that has been woken may never be polled. So its permit *lapses*, which takes it out of
-//! the line until it is polled, and passes the room on.
+//! the line and passes the room on. When it is polled at last, it may take any room that there is.
 //!
 //! The pool's own tasks can't wait, and queue past the capacity. While they keep the queue full that
 //! way, a waiter is let in past the capacity too for each task that ends, up to the capacity again.
 
+mod pace;
 mod release;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use self::pace::Pace;
+use super::full::LONG_QUEUE;
+use super::patience::NAP;
 use super::{route_id, Intake, Room, Route, Source};
 use crate::queue::Sorted;
 use crate::sync;
 
 /// How long a waiter may be overtaken.
 const SENIOR: Duration = Duration::from_millis(2);
-/// About as long as a spin lasts.
-const MOMENT: Duration = Duration::from_micros(10);
 /// While only lapses follow each other, each wakes this many times more waiters than the last.
 const ESCALATION: usize = 16;
 
@@ -54,9 +56,19 @@ pub(super) struct Sleeper {
     pub(super) deadline: Option<Instant>,
 }
 
+/// What a permit is for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Backing {
+    #[default]
+    Room,
+    PastCapacity,
+    /// Room that is expected by the time that it is polled. See [`pace`].
+    Ahead,
+}
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct Permit {
-    is_past_capacity: bool,
+    backing: Backing,
     /// [`Overfill::count`] when it was given.
     overfills: u64,
     /// [`Intake::end_of_queue`] when it was given.
@@ -96,8 +108,7 @@ pub(super) struct Line {
     pub(super) is_outrun: bool,
     /// The next release is made by a future, and so on an executor's thread.
     pub(super) is_on_executor: bool,
-    /// When a future was last about to be the only waiter, and the progress then.
-    last_start: Option<(Instant, u64)>,
+    pace: Pace,
     lapses: Lapses,
     overfill: Overfill,
 }
@@ -134,7 +145,8 @@ impl Line {
 
     /// Whether it is up to the caller to settle, for the sake of the sleepers.
     pub(super) fn is_due(&self, room: Room) -> bool {
-        self.step.is_some_and(|step| room.total() >= self.woken + step)
+        self.step
+            .is_some_and(|step| room.total().saturating_add(self.pace.ahead()) >= self.woken + step)
     }
 
     /// As [`is_due`](Self::is_due), if the sleepers are futures.
@@ -154,7 +166,11 @@ impl Line {
     /// Whether a permit holds even on a full pool: it was given so, or one of the pool's own tasks may
     /// have taken its room.
     pub(super) fn is_good_past_capacity(&self, permit: Permit) -> bool {
-        permit.is_past_capacity || permit.overfills != self.overfill.count
+        match permit.backing {
+            Backing::Room => permit.overfills != self.overfill.count,
+            Backing::PastCapacity => true,
+            Backing::Ahead => false,
+        }
     }
 
     /// Whether a waiter that came before `at` must still go first. Once futures have been woken in order,
@@ -271,7 +287,8 @@ impl Line {
             });
         }
         let lapses = &mut self.lapses;
-        lapses.next = next;
+        // Each look is through all the permits, and there may be thousands.
+        lapses.next = next.map(|next: Instant| next.max(now + NAP));
         if self.woken < before {
             // However many futures have stalled, a few steps get past them all.
             lapses.extra = if has_idle_worker { lapses.streak } else { 0 };
@@ -307,6 +324,7 @@ impl Intake {
         sleeper: Sleeper,
     ) -> bool {
         self.line.is_outrun = false;
+        self.line.pace.note_joined(sleeper.is_foreign && route.is_none(), self.line.len);
         if self.line.len == 0 {
             self.line.overfill.last = self.progress();
         }
@@ -318,14 +336,20 @@ impl Intake {
         })
     }
 
-    /// Whether nobody waits, and tasks have been ending so fast that there should be room in a moment.
-    pub(super) fn expects_room(&mut self, now: Instant) -> bool {
-        self.line.len == 0 && {
-            let progress = self.progress();
-            self.line.last_start.replace((now, progress)).is_some_and(|(then, before)| {
-                let ended = u32::try_from(progress.saturating_sub(before)).unwrap_or(u32::MAX);
-                now.saturating_duration_since(then) < MOMENT * ended
-            })
+    /// Whether a future that has found the pool full is to spin before it joins the line.
+    pub(super) fn expects_room(&mut self, now: Instant, had_turn: bool) -> bool {
+        (had_turn || self.line.len == 0) && self.line.pace.may_spin(now, self.progress())
+    }
+
+    /// A future whose turn had come has got in, with so many tasks queued, or else has found no room.
+    pub(super) fn note_turn(&mut self, queued: Option<usize>) {
+        let long_queue = self.limits.capacity.filter(|&length| length >= LONG_QUEUE);
+        match queued.zip(long_queue) {
+            None => self.line.pace.wake_fewer(self.line.woken),
+            Some((queued, length)) if queued <= length / 4 && self.line.has_sleepers() => {
+                self.line.pace.wake_more(sync::now(), self.progress());
+            }
+            Some(_) => {}
         }
     }
 

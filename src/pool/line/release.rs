@@ -1,13 +1,14 @@
 //! Waking the waiters in the line: which of them, and when to look again.
 //!
 //! A future that another thread wakes goes to the back of its executor's queue, and holds its room
-//! meanwhile. If all the room is held so, every future ahead of it there has to wait too. So other threads
-//! wake only a few, and leave the rest to the futures that come and go.
+//! meanwhile. If all the room is held so, every future ahead of it there has to wait too. So while tasks
+//! are tiny, other threads wake only a few, and leave the rest to the futures that come and go, or
+//! else to the tick.
 
 use std::mem;
 use std::time::{Duration, Instant};
 
-use super::{id_of, room_for, Line, Permit, RouteId};
+use super::{id_of, room_for, Backing, Line, Permit, RouteId};
 use crate::pool::census::Census;
 use crate::pool::full::LONG_QUEUE;
 use crate::pool::patience::NAP;
@@ -43,7 +44,8 @@ impl Pool {
             let room = self.census(intake).room(intake.limits.capacity);
             let line = &mut intake.line;
             line.is_outrun = false;
-            line.is_due(room) && (line.put_off_until.is_none() || line.woken < enough_woken(room))
+            let is_cut_short = line.step == Some(1) && line.woken >= enough_woken(room);
+            line.is_due(room) && !is_cut_short
         }
     }
 
@@ -81,16 +83,20 @@ impl Pool {
         let (mut from, mut finishes, mut now) = (0, 1, None);
         let may_leave_some =
             intake.alarms.has_thread() && intake.line.heads.values().eq(&[id_of(None)]);
-        let most_woken = match ticked {
-            _ if is_on_executor || !may_leave_some || extra > 0 => usize::MAX,
-            // No future has come by for a nap, and perhaps none will.
-            Some(_) => enough_woken(room).max(2 * intake.line.woken),
-            None => enough_woken(room),
-        };
+        let (mut most_woken, mut ahead) = (usize::MAX, 0);
+        if may_leave_some && intake.line.pace.has_only_futures() {
+            let ended = intake.progress();
+            let pace = &mut intake.line.pace;
+            if is_on_executor {
+                ahead = pace.ahead();
+            } else if ticked.is_none() && pace.is_brisk(*now.insert(sync::now()), ended) {
+                most_woken = enough_woken(room);
+            }
+        }
         let mut is_cut_short = false;
         while let Some((&number, &route)) = intake.line.heads.range(from..).next() {
             let (line, source) = (&intake.line, &intake.source);
-            let spare = room.total().saturating_sub(line.woken);
+            let spare = room.total().saturating_add(ahead).saturating_sub(line.woken);
             if spare == 0 && extra == 0 {
                 break;
             }
@@ -99,14 +105,15 @@ impl Pool {
             // With no worker, nothing would ever make room, so it must try for a thread again.
             let may_grow = sleeper.may_grow || census.pool_size == 0;
             let open = room_for(source, group.route.as_ref(), if may_grow { room } else { fixed });
-            let usable = spare.min(open.saturating_sub(group.woken.len()));
+            let usable = spare.min(open.saturating_add(ahead).saturating_sub(group.woken.len()));
             from = number + 1;
             if line.is_outrun && sleeper.wants > 1 && line.heads.len() == 1 {
                 (finishes, intake.line.step) = (UNWATCHED, Some(sleeper.wants));
-            } else if usable >= sleeper.wants && sleeper.is_foreign && line.woken >= most_woken {
+            } else if usable >= sleeper.wants && line.woken >= most_woken {
                 is_cut_short = true;
             } else if usable >= sleeper.wants {
-                self.grant(intake, (route, number), false, &mut now, plan);
+                let backing = if usable > ahead { Backing::Room } else { Backing::Ahead };
+                self.grant(intake, (route, number), backing, &mut now, plan);
             } else if open > 0 && extra > 0 {
                 // It gets no permit. If it is alive it will come back, and if not it is out of the way.
                 extra -= 1;
@@ -119,15 +126,15 @@ impl Pool {
             }
         }
         if let Some(head) = overfill_turn(intake) {
-            self.grant(intake, head, true, &mut now, plan);
+            self.grant(intake, head, Backing::PastCapacity, &mut now, plan);
         }
 
         // A crowd is woken half a queue at a time, for as long as that takes less than a nap.
         let half =
             capacity.filter(|&length| length >= LONG_QUEUE).map_or(usize::MAX, |length| length / 2);
         let is_crowd = may_leave_some && intake.line.len - intake.line.woken >= half;
-        if is_cut_short || is_crowd && ticked.is_none() {
-            let kept = put_off_until.filter(|_| is_cut_short && ticked.is_none());
+        if ticked.is_none() && (is_cut_short || is_crowd) {
+            let kept = put_off_until.filter(|_| is_cut_short);
             let until = kept.unwrap_or_else(|| *now.get_or_insert_with(sync::now) + NAP);
             let step = if is_cut_short { 1 } else { half };
             let head = intake.line.groups[&id_of(None)].asleep.first();
@@ -154,7 +161,7 @@ impl Pool {
         &self,
         intake: &mut Intake,
         (route, number): (RouteId, u64),
-        is_past_capacity: bool,
+        backing: Backing,
         now: &mut Option<Instant>,
         plan: &mut Plan,
     ) {
@@ -169,10 +176,8 @@ impl Pool {
             now + if is_recent { IMPATIENCE } else { PATIENCE }
         });
         lapses.next = lapses.next.into_iter().chain(lapses_at).min();
-        let woken = (
-            *since,
-            Permit { is_past_capacity, overfills: line.overfill.count, end_of_queue, lapses_at },
-        );
+        let woken =
+            (*since, Permit { backing, overfills: line.overfill.count, end_of_queue, lapses_at });
         line.change(route, |group| group.woken.insert(number, woken));
         plan.has_foreign_waker |= lapses_at.is_some();
         plan.wakers.extend(line.take_sleeper(route, number).map(|(_, sleeper)| sleeper.waker));
