@@ -89,7 +89,7 @@ impl Submission {
             return self.overfill(pool, intake, job);
         }
 
-        let now = sync::now();
+        let (now, is_first_wait) = (sync::now(), self.blocked.is_none());
         let blocked = *self.blocked.get_or_insert_with(|| {
             intake.counters.waiting_submitters += 1;
             let position = intake.line.new_position(self.route.as_ref(), now);
@@ -103,14 +103,16 @@ impl Submission {
         self.wants = long_queue.map_or(1, |length| length / 2);
         let deadline = job.deadline().filter(|_| !self.naps);
         (self.job, self.finished_seen) = (Some(job), intake.finished_seen);
-        let may_spin = self.is_foreign && self.route.is_none() && !self.has_spun;
-        self.expects_room = may_spin && intake.expects_room(now, self.has_turn);
+        let is_next = self.has_turn || is_first_wait && intake.line.len() == 0;
+        let may_spin = is_next && self.is_foreign && self.route.is_none() && !self.has_spun;
+        self.expects_room = may_spin && intake.may_spin(now);
         if let Some(waker) = (!self.expects_room).then(|| self.waker.take()).flatten() {
             // The next try may ask for a thread again.
             let may_grow =
                 self.spawn_error.take().map(|cause| intake.trash.push(Box::new(cause))).is_none();
             let (is_foreign, wants) = (self.is_foreign, self.wants);
-            let sleeper = Sleeper { waker, is_foreign, wants, may_grow, deadline };
+            let was_late = self.has_turn && self.permit.is_none();
+            let sleeper = Sleeper { waker, is_foreign, was_late, wants, may_grow, deadline };
             self.has_joined_line = true;
             if self.has_turn {
                 intake.note_turn(None);

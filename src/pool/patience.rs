@@ -59,7 +59,8 @@ impl Submission {
         if !mem::take(&mut self.expects_room) {
             return poll;
         }
-        Spinner::default().spin(self.look_for_room(pool));
+        let (mut has_room, gives_up) = (self.look_for_room(pool), sync::now() + NAP);
+        Spinner::default().spin(|| has_room() || sync::now() >= gives_up);
         self.poll_after_spin(pool, Some(waker))
     }
 

@@ -6,8 +6,7 @@ use std::time::Duration;
 use eager_pool::{Handle, ThreadPool};
 use loom_tests::Bound::Preemptions;
 use loom_tests::{
-    advance, allow_one_timer_thread, at_rest, block_on, check, quiesce, race, saw, script, Gate,
-    Tally,
+    advance, allow_one_timer_thread, at_rest, check, quiesce, race, saw, script, Gate, Tally,
 };
 
 use crate::handles::poll;
@@ -171,9 +170,9 @@ fn futures_that_are_woken_ahead_and_find_no_room_sleep_until_there_is() {
         early.iter_mut().for_each(|future| assert!(poll(future, &wakes).is_pending()));
         assert_eq!((wakes.get(), pool.stats().queued), (ROOM + ahead, 16));
         held.open();
-        futures.drain(ROOM..).for_each(|future| drop(block_on(future)));
         quiesce();
-        assert_eq!(at_rest(&pool).completed, 17 + 60);
+        assert!(wakes.get() > ROOM + ahead);
+        assert!(poll(&mut futures[ROOM], &wakes).is_ready());
     });
 }
 

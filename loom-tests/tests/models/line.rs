@@ -144,6 +144,24 @@ fn futures_that_are_always_polled_late_all_get_in() {
 }
 
 #[test]
+fn a_future_that_was_late_and_lost_its_room_has_the_next_kept_for_longer() {
+    script(|| {
+        let ((pool, gate), rival, wakes) = (blocking(0), Gate::new(), Tally::new());
+        let mut future = Box::pin(pool.submit_async(|| ()));
+        assert!(poll(&mut future, &wakes).is_pending());
+        let late = |gate: &Gate| {
+            gate.open();
+            quiesce();
+            advance(2 * PATIENCE);
+            quiesce();
+            pool.try_execute(rival.task()).is_ok()
+        };
+        assert!(late(&gate) && poll(&mut future, &wakes).is_pending());
+        assert!(!late(&rival) && poll(&mut future, &wakes).is_ready());
+    });
+}
+
+#[test]
 fn a_queue_that_the_pools_own_tasks_keep_full_lets_in_a_waiter_for_each_finish() {
     check(Preemptions(3), &[], || {
         let ((pool, first), gate, stuck) = (blocking(0), Gate::new(), Gate::new());

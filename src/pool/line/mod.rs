@@ -48,6 +48,8 @@ pub(super) struct Sleeper {
     pub(super) waker: Waker,
     /// It is polled by users' code, and so perhaps never.
     pub(super) is_foreign: bool,
+    /// It has just come back after its permit had gone, so it is alive, and needs longer.
+    pub(super) was_late: bool,
     /// The room that is worth waking it for. Above 1, it must come back by itself before it is senior.
     pub(super) wants: usize,
     /// False if it has just been refused a thread, so that a thread that could start is no room.
@@ -337,8 +339,8 @@ impl Intake {
     }
 
     /// Whether a future that has found the pool full is to spin before it joins the line.
-    pub(super) fn expects_room(&mut self, now: Instant, had_turn: bool) -> bool {
-        (had_turn || self.line.len == 0) && self.line.pace.may_spin(now, self.progress())
+    pub(super) fn may_spin(&mut self, now: Instant) -> bool {
+        self.line.pace.may_spin(now, self.progress())
     }
 
     /// A future whose turn had come has got in, with so many tasks queued, or else has found no room.

@@ -6,6 +6,8 @@
 
 use std::time::{Duration, Instant};
 
+use crate::pool::patience::NAP;
+
 /// Tasks that end this often are brisk. It is about as long as a spin lasts.
 const BRISK: Duration = Duration::from_micros(10);
 /// Long enough that a thread's being descheduled doesn't change the answer.
@@ -23,19 +25,23 @@ pub(super) struct Pace {
     was_brisk: bool,
     /// The tasks that end after this many have yet to pay for a spin.
     spent: u64,
+    last_spin: Option<(Instant, u64)>,
     /// How many futures may be woken beyond the room. `None` if this line has had other waiters
     /// than futures on no route.
     ahead: Option<usize>,
 }
 
+fn are_brisk((then, before): (Instant, u64), now: Instant, ended: u64) -> bool {
+    let tasks = ended.saturating_sub(before).try_into().unwrap_or(u32::MAX);
+    now.saturating_duration_since(then) < BRISK * tasks
+}
+
 impl Pace {
     /// Whether they have been in this period so far, or were in the last.
     pub(super) fn is_brisk(&mut self, now: Instant, ended: u64) -> bool {
-        let (then, before) = *self.start.get_or_insert((now, ended));
-        let elapsed = now.saturating_duration_since(then);
-        let is_brisk =
-            elapsed < BRISK * ended.saturating_sub(before).try_into().unwrap_or(u32::MAX);
-        if elapsed >= PERIOD {
+        let start = *self.start.get_or_insert((now, ended));
+        let is_brisk = are_brisk(start, now, ended);
+        if now >= start.0 + PERIOD {
             (self.start, self.was_brisk) = (Some((now, ended)), is_brisk);
         }
         is_brisk || self.was_brisk
@@ -43,11 +49,17 @@ impl Pace {
 
     /// If so, the spin is counted.
     pub(super) fn may_spin(&mut self, now: Instant, ended: u64) -> bool {
+        // The tasks may have turned long, and then each yield could cost a time slice.
+        let has_slowed =
+            |&last: &(Instant, u64)| now >= last.0 + NAP && !are_brisk(last, now, ended);
+        if self.last_spin.as_ref().is_some_and(has_slowed) {
+            (self.spent, self.last_spin) = (ended, None);
+        }
         let oldest = ended.saturating_sub(TASKS_PER_SPIN * MOST_SPINS_SAVED);
         let spent = self.spent.max(oldest) + TASKS_PER_SPIN;
         let may_spin = self.is_brisk(now, ended) && spent <= ended;
         if may_spin {
-            self.spent = spent;
+            (self.spent, self.last_spin) = (spent, Some((now, ended)));
         }
         may_spin
     }
@@ -94,5 +106,13 @@ mod tests {
         let (mut pace, now) = (Pace::default(), Instant::now());
         let mut spins = |ended| (0..1_000).take_while(|_| pace.may_spin(now, ended)).count();
         assert_eq!([0, 7, 8, 15, 32, 1_000_000].map(&mut spins), [0, 0, 1, 0, 3, 64]);
+    }
+
+    #[test]
+    fn the_saved_spins_are_lost_if_the_tasks_slow_down() {
+        let (mut pace, start) = (Pace::default(), Instant::now());
+        let mut at = |millis, ended| pace.may_spin(start + Duration::from_millis(millis), ended);
+        let spins = [at(0, 0), at(1, 9_000), at(2, 9_500), at(5, 9_502), at(6, 9_510)];
+        assert_eq!(spins, [false, true, true, false, true]);
     }
 }

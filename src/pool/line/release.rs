@@ -20,6 +20,8 @@ use crate::sync::{self, Arc};
 const PATIENCE: Duration = Duration::from_millis(10);
 const IMPATIENCE: Duration = Duration::from_millis(2);
 const IMPATIENT_FOR: Duration = Duration::from_millis(50);
+/// For one that has been late before, unless permits have lapsed since any waiter came back.
+const LENIENCE: Duration = Duration::from_millis(30);
 /// As good as never, as a number of finishes.
 const UNWATCHED: usize = u32::MAX as usize;
 
@@ -173,7 +175,8 @@ impl Pool {
         let lapses_at = sleeper.is_foreign.then(|| {
             let now = *now.get_or_insert_with(sync::now);
             let is_recent = lapses.last.is_some_and(|last| now < last + IMPATIENT_FOR);
-            now + if is_recent { IMPATIENCE } else { PATIENCE }
+            let patience = if is_recent { IMPATIENCE } else { PATIENCE };
+            now + if sleeper.was_late && lapses.streak == 0 { LENIENCE } else { patience }
         });
         lapses.next = lapses.next.into_iter().chain(lapses_at).min();
         let woken =
