@@ -1,4 +1,4 @@
-//! Futures on one runtime thread, each of which hands a tiny task to the pool, awaits its result and
+//! Futures on a tokio runtime, each of which hands a tiny task to the pool, awaits its result and
 //! goes again.
 
 use std::{
@@ -33,17 +33,32 @@ pub fn rows() -> Vec<Row> {
             &[5_000, 50_000],
             &[Metric::lower("ns/task")],
             &[PoolId::Tokio],
-            |pool, scale, clients| bounded(pool, scale, clients, 1024, leak(Waits::default())),
+            |pool, scale, clients| {
+                bounded(&runtime(pool), pool, scale, clients, 1024, leak(Waits::default()))
+            },
+        ),
+        Row::sized(
+            "async-threads",
+            "{} async clients on two threads share a queue of 64",
+            &[3_000, 20_000],
+            &[Metric::lower("ns/task")],
+            &[PoolId::Tokio],
+            |pool, scale, clients| {
+                let mut builder = tokio::runtime::Builder::new_multi_thread();
+                let runtime = builder.worker_threads(2).max_blocking_threads(WORKERS).build();
+                bounded(&runtime.unwrap(), pool, scale, clients, 64, leak(Waits::default()))
+            },
         ),
         Row::sized(
             "async-full",
             "{} async clients wait for a queue of 16",
-            &[2_000, 20_000],
+            &[2_000, 8_000, 20_000],
             &[Metric::lower("ns/task"), Metric::lower("wake-ups/wait")],
             &[PoolId::Tokio, PoolId::TokioSharded],
             |pool, scale, clients| {
                 let waits = leak(Waits::default());
-                [bounded(pool, scale, clients, 16, waits), vec![waits.wake_ups_each()]].concat()
+                let time = bounded(&runtime(pool), pool, scale, clients, 16, waits);
+                [time, vec![waits.wake_ups_each()]].concat()
             },
         ),
     ]
@@ -76,13 +91,13 @@ fn with_room(pool: PoolId, scale: Scale, clients: usize) -> Vec<f64> {
 }
 
 fn bounded(
+    runtime: &Runtime,
     pool: PoolId,
     scale: Scale,
     clients: usize,
     capacity: usize,
     waits: &'static Waits,
 ) -> Vec<f64> {
-    let runtime = &runtime(pool);
     if pool == PoolId::Eager {
         let pool = leak(warm_ours(WORKERS, Builder::new().queue_capacity(capacity)).0);
         serve(runtime, scale, clients, move |index| async move {
@@ -158,9 +173,9 @@ impl Waits {
         output
     }
 
+    /// 0 if no client had to sleep.
     fn wake_ups_each(&self) -> f64 {
         let waits = self.waits.load(Ordering::Relaxed);
-        assert!(waits > 0, "the pool was never full");
-        self.wake_ups.load(Ordering::Relaxed) as f64 / waits as f64
+        self.wake_ups.load(Ordering::Relaxed) as f64 / waits.max(1) as f64
     }
 }
