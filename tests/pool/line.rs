@@ -131,7 +131,7 @@ fn futures_get_in_on_an_executor_that_always_polls_them_after_their_turn_has_lap
             std::thread::sleep(due.saturating_duration_since(Instant::now()));
             let is_in = |future: &mut _| poll_once(future, &wake(index)).is_ready();
             if clients[index].as_mut().is_some_and(is_in) {
-                clients[index] = std::iter::repeat(index).find_map(submit);
+                clients[index] = (0..100).find_map(|_| submit(index));
             }
         }
     });
