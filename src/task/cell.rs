@@ -18,9 +18,9 @@ use super::{current, Ended, Fate, JoinError, Runner};
 use crate::sync::Ordering::{AcqRel, Acquire};
 use crate::sync::{contain, Arc, AtomicU32, Mutex, UnsafeCell};
 
-/// The outcome has been written. Only the sender sets it, and it needn't once `DETACHED` is set.
+/// The outcome has been written. Only the sender sets it.
 const STORED: u32 = 1;
-/// The outcome may be shown. Set after the store, once the worker is free and the task is counted.
+/// The outcome may be shown. Set after `STORED`, once the worker is free and the task is counted.
 const PUBLISHED: u32 = 1 << 1;
 /// The receiver has taken the outcome, or never will.
 const DETACHED: u32 = 1 << 2;
@@ -293,9 +293,6 @@ impl<T> Sender<T> {
     #[inline]
     fn store(self, outcome: Outcome<T>) -> (Unpublished, Option<Outcome<T>>) {
         let cell = self.0;
-        if cell.has(DETACHED) {
-            return (Unpublished(cell), Some(outcome));
-        }
         // SAFETY: nobody else reaches the outcome until `STORED` is set.
         mem::forget(unsafe { Cell::swap(cell.0, Some(outcome)) });
         let is_unwanted = cell.state.fetch_add(STORED, AcqRel) & DETACHED != 0;
