@@ -118,6 +118,21 @@ fn a_crowd_of_stalled_futures_idles_a_worker_for_under_twenty_milliseconds() {
 }
 
 #[test]
+fn a_late_future_takes_the_room_that_has_passed_to_the_next() {
+    script(|| {
+        let ((pool, gate), wakes) = (blocking(0), Tally::new());
+        let mut futures = [(); 2].map(|()| Box::pin(pool.submit_async(|| ())));
+        futures.iter_mut().for_each(|future| assert!(poll(future, &wakes).is_pending()));
+        gate.open();
+        quiesce();
+        advance(PATIENCE);
+        quiesce();
+        assert_eq!(wakes.get(), 2);
+        assert!(poll(&mut futures[0], &wakes).is_ready());
+    });
+}
+
+#[test]
 fn futures_that_are_always_polled_late_all_get_in() {
     script(|| {
         let (pool, gate) = blocking(0);
